@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.26)
+project(jaxpool LANGUAGES CXX)
+
+option(JAXPOOL_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+             ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
+  OUTPUT_VARIABLE JAXLIB_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+add_subdirectory(ffi/common)
+
+# An extension module of the jaxpool package that exports XLA FFI handlers.
+function(jaxpool_add_module name)
+  nanobind_add_module(${name} STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${ARGN})
+  target_include_directories(${name} SYSTEM PRIVATE "${JAXLIB_DIR}/include")
+  target_link_libraries(${name} PRIVATE jaxpool_common)
+  install(TARGETS ${name} LIBRARY DESTINATION jaxpool)
+endfunction()
+
+add_subdirectory(ffi/cpu)
+jaxpool_add_module(_cpu ffi/cpu/module.cc)
+target_link_libraries(_cpu PRIVATE jaxpool_cpu)
+
+add_subdirectory(ffi/cuda)

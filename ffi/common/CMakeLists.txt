@@ -1,0 +1,4 @@
+add_library(jaxpool_common STATIC problem.cc)
+target_include_directories(jaxpool_common PUBLIC ..)
+target_compile_options(jaxpool_common PUBLIC
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${JAXPOOL_WERROR}>:-Werror>>")

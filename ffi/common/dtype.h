@@ -1,0 +1,50 @@
+// The element types that kernels see.
+#pragma once
+
+#include <cstdint>
+
+namespace jaxpool {
+
+enum class DType : uint8_t {
+  kF64,
+  kF32,
+  kBF16,
+  kF16,
+  kF8E4M3FN,
+  kF8E5M2,
+  kI8,
+  kU8,
+  kI32,
+  kU16,  // offsets only
+  kU32,  // offsets only
+  kOther,
+};
+
+constexpr bool is_float(DType type) { return type <= DType::kF8E5M2; }
+
+constexpr int size_of(DType type) {
+  switch (type) {
+    case DType::kF64:
+      return 8;
+    case DType::kF32:
+    case DType::kI32:
+    case DType::kU32:
+      return 4;
+    case DType::kBF16:
+    case DType::kF16:
+    case DType::kU16:
+      return 2;
+    default:
+      return 1;
+  }
+}
+
+// The narrowest type that holds `count` offsets and "no winner".
+constexpr DType offset_type_for(int64_t count) {
+  return count <= UINT8_MAX    ? DType::kU8
+         : count <= UINT16_MAX ? DType::kU16
+         : count <= UINT32_MAX ? DType::kU32
+                               : DType::kOther;
+}
+
+}  // namespace jaxpool

@@ -1,0 +1,166 @@
+"""From checked arguments to primitives: dtypes, axis order and the choice of backend.
+
+Each entry point is jitted, so an eager call compiles once and is then cached.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpool import _cudnn, _primitives
+from jaxpool._activation import activate
+from jaxpool._geometry import Axis, Divisor, Geometry, is_static
+
+_MOST_KERNEL_AXES = 3
+_KERNEL_DTYPES = (
+    "float64",
+    "float32",
+    "bfloat16",
+    "float16",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "int8",
+    "uint8",
+    "int32",
+)
+# Types that reach the kernels through an exact conversion.
+_CARRIERS = {"bool": np.uint8, "int16": np.int32, "uint16": np.int32}
+
+
+def _resolve(function: str, backend: str, x: jax.Array, geometry: Geometry) -> str:
+    """`backend`, or "xla" if it is "auto" and the kernels cannot take this call."""
+    if backend.startswith("cudnn"):
+        raise ValueError(f"{function}: backend={backend!r} cannot do this, as cuDNN has no indices")
+    if x.dtype.name not in _KERNEL_DTYPES:
+        obstacle = f"has no kernels for {x.dtype.name}"
+    elif len(geometry.axes) > _MOST_KERNEL_AXES:
+        obstacle = f"pools at most {_MOST_KERNEL_AXES} axes, got {len(geometry.axes)}"
+    elif not is_static(*x.shape, *(field for axis in geometry.axes for field in axis.fields)):
+        obstacle = f"needs static sizes, got an input of shape {x.shape}"
+    else:
+        return backend
+    if backend == "native":
+        raise ValueError(f"{function}: backend='native' {obstacle}; use 'auto' or 'xla'")
+    return "xla"
+
+
+def _on_consecutive_axes(pool: Callable[..., Any], geometry: Geometry, *arrays: jax.Array) -> Any:
+    """`pool(geometry, *arrays)`, with the pooled axes brought together if they are apart."""
+    if not geometry.axes:
+        unit = Geometry((arrays[0].ndim,), (Axis(1, 1),))
+        return jax.tree.map(lambda y: y[..., 0], pool(unit, *(x[..., None] for x in arrays)))
+    together = geometry.starting_at(geometry.dims[0])
+    results = pool(together, *(jnp.moveaxis(x, geometry.dims, together.dims) for x in arrays))
+    return jax.tree.map(lambda y: jnp.moveaxis(y, together.dims, geometry.dims), results)
+
+
+def _carried(x: jax.Array) -> jax.Array:
+    return x.astype(_CARRIERS[x.dtype.name]) if x.dtype.name in _CARRIERS else x
+
+
+def _restored(y: jax.Array, dtype: np.dtype) -> jax.Array:
+    if y.dtype == dtype or dtype == np.bool_:
+        return y.astype(dtype)
+    limits = np.iinfo(dtype)  # an empty window gave the carrier's extreme
+    return jnp.clip(y, limits.min, limits.max).astype(dtype)
+
+
+_entry_point = functools.partial(jax.jit, inline=True)
+
+
+@_entry_point(
+    static_argnames=("function", "geometry", "backend", "minimum", "activation", "indices")
+)
+def extremum(
+    x: jax.Array,
+    *,
+    function: str,
+    geometry: Geometry,
+    backend: str,
+    minimum: bool = False,
+    activation: str | None = None,
+    indices: bool = False,
+) -> Any:
+    """Each window's maximum or minimum, paired with its index if `indices`."""
+
+    def pool(geometry: Geometry, x: jax.Array) -> Any:
+        if backend.startswith("cudnn") and not indices:
+            return activate(_cudnn.extremum(function, x, geometry, backend, minimum), activation)
+        carried = _carried(x)
+        params: dict[str, Any] = {
+            "geometry": geometry,
+            "backend": _resolve(function, backend, carried, geometry),
+        }
+        if not indices:
+            y = _primitives.extremum_p.bind(
+                carried, minimum=minimum, activation=activation, **params
+            )
+            return _restored(y, x.dtype)
+        # A fused activation would erase the offsets of the winners that it flattens.
+        y, offsets = _primitives.extremum_with_offsets(
+            carried, minimum=minimum, activation=None, **params
+        )
+        located = _primitives.locate_p.bind(offsets, **params)
+        return _restored(activate(y, activation), x.dtype), located
+
+    with jax.named_scope(function):
+        return _on_consecutive_axes(pool, geometry, x)
+
+
+@_entry_point(static_argnames=("function", "geometry", "backend", "divisor", "activation"))
+def windowed_sum(
+    x: jax.Array,
+    *,
+    function: str,
+    geometry: Geometry,
+    backend: str,
+    divisor: Divisor | None,
+    activation: str | None = None,
+) -> jax.Array:
+    """Each window's sum, promoted as by `jnp.sum`; or with a `divisor`, as by `jnp.mean`."""
+
+    def pool(geometry: Geometry, x: jax.Array, activation: str | None = activation) -> jax.Array:
+        if backend.startswith("cudnn"):
+            y = _cudnn.windowed_sum(function, x, geometry, backend, divisor or Divisor())
+            return activate(y, activation)
+        if jnp.iscomplexobj(x):
+            return jax.lax.complex(pool(geometry, x.real), pool(geometry, x.imag))
+        if x.dtype == np.uint32:  # both types wrap around alike
+            return activate(pool(geometry, x.astype(np.int32), None).astype(x.dtype), activation)
+        return _primitives.sum_p.bind(
+            x,
+            geometry=geometry,
+            backend=_resolve(function, backend, x, geometry),
+            divisor=divisor or Divisor(),
+            activation=activation,
+        )
+
+    with jax.named_scope(function):
+        return _on_consecutive_axes(pool, geometry, promoted(x, jnp.mean if divisor else jnp.sum))
+
+
+def promoted(x: jax.Array, reduction: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """`x` in the dtype that `reduction` would return."""
+    if jnp.issubdtype(x.dtype, jnp.inexact):
+        return x
+    return x.astype(jax.eval_shape(reduction, jax.ShapeDtypeStruct((1,), x.dtype)).dtype)
+
+
+@_entry_point(static_argnames=("function", "geometry", "backend"))
+def unpool(
+    y: jax.Array, indices: jax.Array, *, function: str, geometry: Geometry, backend: str
+) -> jax.Array:
+    """Zeros of the geometry's input shape, with `y` at the int32 `indices`."""
+
+    def place(geometry: Geometry, y: jax.Array, indices: jax.Array) -> jax.Array:
+        carried = _carried(y)
+        resolved = _resolve(function, backend, carried, geometry)
+        x = _primitives.unpool_p.bind(carried, indices, geometry=geometry, backend=resolved)
+        return x.astype(y.dtype)
+
+    with jax.named_scope(function):
+        return _on_consecutive_axes(place, geometry, y, indices)

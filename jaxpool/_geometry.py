@@ -1,0 +1,170 @@
+"""Where windows lie: the frozen, hashable form of a call's arguments.
+
+`ffi/common/geometry.h` is the same model in C++. Under `jax.export`, sizes may be symbolic.
+"""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import jax
+import numpy as np
+from jax.core import max_dim, min_dim
+
+Size: TypeAlias = Any  # an int or a symbolic dimension
+Shape: TypeAlias = tuple[Size, ...]
+
+SIZE_LIMIT = 2**31
+
+
+def is_static(*sizes: Size) -> bool:
+    return not any(map(jax.export.is_symbolic_dim, sizes))
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return (a + b - 1) // b
+
+
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """One pooled axis. The fields, in this order, are also the kernels' `axes` attribute."""
+
+    size: Size
+    out: Size
+    window: Size = 1  # for an adaptive axis, the longest bin
+    stride: Size = 1
+    dilation: Size = 1
+    pad_low: Size = 0  # negative padding crops
+    pad_high: Size = 0
+    adaptive: bool = False
+
+    @classmethod
+    def sliding(
+        cls,
+        size: Size,
+        window: Size,
+        stride: Size = 1,
+        dilation: Size = 1,
+        padding: str | tuple[Size, Size] = (0, 0),
+        ceil_mode: bool = False,
+    ) -> Self:
+        """Equal windows `stride` apart. `out` is below 1 if none fits."""
+        extent = (window - 1) * dilation + 1
+        if isinstance(padding, str):
+            needed = (ceil_div(size, stride) - 1) * stride + extent - size
+            total = 0 if padding == "VALID" else max_dim(needed, 0)
+            low = total - total // 2 if padding == "SAME_LOWER" else total // 2
+            padding = low, total - low
+        low, high = padding
+        slack = size + low + high - extent
+        out = slack // stride + 1
+        if ceil_mode:
+            starting_before_end = ceil_div(size + min_dim(high, 0) + low, stride)
+            out = max_dim(out, min_dim(ceil_div(slack, stride) + 1, starting_before_end))
+        return cls(size, out, window, stride, dilation, low, high)
+
+    @classmethod
+    def bins(cls, size: Size, out: Size) -> Self:
+        """Adaptive bins, as sliding windows wherever they are regular."""
+        if out == 1:
+            return cls(size, out, size)
+        if not is_static(size, out):
+            if size == out:
+                return cls(size, out)
+            return cls(size, out, ceil_div(size, out) + 1, adaptive=True)
+        common = math.gcd(size, out)
+        longest = ceil_div(out - common + size, out)
+        # Bins are regular when `out` divides `size` or leaves 1 over: 13 to 6 is 3 wide, 2 apart.
+        if size >= out and size % out <= 1:
+            return cls(size, out, longest, size // out)
+        return cls(size, out, longest, adaptive=True)
+
+    @property
+    def fields(self) -> tuple[Size, ...]:
+        return tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    @property
+    def extent(self) -> Size:
+        return (self.window - 1) * self.dilation + 1
+
+    @property
+    def end(self) -> Size:
+        """One past the last real element."""
+        return self.size + min_dim(self.pad_high, 0)
+
+    @property
+    def overhang(self) -> Size:
+        """How far the last window reaches past the input. Negative if it stops short."""
+        return (self.out - 1) * self.stride + self.extent - self.pad_low - self.size
+
+    @property
+    def radix(self) -> Size:
+        """The most real elements a window can hold: this axis's base in an offset."""
+        if not is_static(self.size):
+            return self.window
+        return max_dim(1, min_dim(self.window, ceil_div(self.size, self.dilation)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Geometry:
+    """The pooled axes of an array. `dims` ascends; the primitives need it consecutive too."""
+
+    dims: tuple[int, ...]
+    axes: tuple[Axis, ...]
+
+    @classmethod
+    def of(cls, dims: Sequence[int], axes: Sequence[Axis]) -> Self:
+        order = np.argsort(dims)
+        return cls(tuple(dims[i] for i in order), tuple(axes[i] for i in order))
+
+    def starting_at(self, first: int) -> Self:
+        """The same axes, consecutive from dimension `first` on."""
+        return dataclasses.replace(self, dims=tuple(range(first, first + len(self.axes))))
+
+    def in_shape(self, like: Shape) -> Shape:
+        return self._with_sizes(like, [axis.size for axis in self.axes])
+
+    def out_shape(self, like: Shape) -> Shape:
+        return self._with_sizes(like, [axis.out for axis in self.axes])
+
+    def _with_sizes(self, shape: Shape, sizes: Sequence[Size]) -> Shape:
+        pooled = dict(zip(self.dims, sizes, strict=True))
+        return tuple(pooled.get(dim, size) for dim, size in enumerate(shape))
+
+    @property
+    def in_pixels(self) -> Size:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def out_pixels(self) -> Size:
+        return math.prod(axis.out for axis in self.axes)
+
+    @property
+    def offset_dtype(self) -> np.dtype:
+        """The narrowest type for a position in a window and for all ones, "no winner"."""
+        count = math.prod(axis.radix for axis in self.axes)
+        if not is_static(count):
+            return np.dtype(np.uint32)
+        if count >= 2**32:
+            raise ValueError(
+                f"jaxpool: a window of {count} elements is too large for a gradient or indices; "
+                "the limit is 2^32 - 1"
+            )
+        return np.min_scalar_type(count)
+
+
+class Taps(enum.IntEnum):
+    """Which taps of a window an average counts."""
+
+    NONE = 0
+    PADDED = 1
+    REAL = 2
+
+
+class Divisor(NamedTuple):
+    """A windowed sum is divided by `factor` times the number of `taps`."""
+
+    taps: Taps = Taps.NONE
+    factor: float = 1.0
