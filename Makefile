@@ -1,0 +1,45 @@
+# Every target sets up what it needs in $(VENV), so it works in a fresh clone.
+VENV ?= .venv
+PYTHON ?= $(VENV)/bin/python
+
+NATIVE_SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi -type f)
+CXX_FILES = $(filter %.h %.cc %.cu %.cuh,$(shell git ls-files --cached --others --exclude-standard))
+
+.PHONY: build demo test lint bench
+
+build: $(VENV)/installed
+
+demo: $(VENV)/installed-examples
+	$(PYTHON) examples/train_cnn.py $(ARGS)
+
+test: $(VENV)/installed-test
+	$(PYTHON) -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(VENV)/installed-lint
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
+
+bench: $(VENV)/installed-bench
+	$(PYTHON) -m benchmarks $(ARGS)
+
+# The build tools live here rather than in pip's throwaway environment, so rebuilds are incremental.
+$(VENV)/tools:
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet scikit-build-core nanobind cmake ninja jax
+	touch $@
+
+INSTALL = PATH="$(abspath $(VENV))/bin:$$PATH" pip install --no-build-isolation \
+	--config-settings build-dir=build/$(notdir $(abspath $(VENV))) --editable
+
+$(VENV)/installed: $(NATIVE_SOURCES) | $(VENV)/tools
+	@echo "Compiling the kernels. The first time takes a few minutes."
+	$(INSTALL) . --quiet
+	touch $@
+
+$(VENV)/installed-%: pyproject.toml | $(VENV)/installed
+	$(INSTALL) '.[$*]' --quiet
+	touch $@
+
+-include tests/cuda/gpu.mk
