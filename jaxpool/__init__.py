@@ -1,17 +1,30 @@
 """Fast, exact pooling for JAX."""
 
+from jaxpool import compat, nn
 from jaxpool._adaptive import adaptive_avg_pool, adaptive_max_pool, global_avg_pool, global_max_pool
+from jaxpool._fractional import fractional_max_pool
+from jaxpool._lp import lp_pool
+from jaxpool._reduce_window import patch, reduce_window, unpatch
 from jaxpool._sliding import avg_pool, max_pool, min_pool, sum_pool
 from jaxpool._unpool import max_unpool
+
+__version__ = "0.1.0"
 
 __all__ = [
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "avg_pool",
+    "compat",
+    "fractional_max_pool",
     "global_avg_pool",
     "global_max_pool",
+    "lp_pool",
     "max_pool",
     "max_unpool",
     "min_pool",
+    "nn",
+    "patch",
+    "reduce_window",
     "sum_pool",
+    "unpatch",
 ]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 import operator
 import os
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ Padding: TypeAlias = str | int | Sequence[int | Sequence[int]] | np.ndarray
 
 BACKENDS = ("auto", "native", "cudnn", "cudnn_nondeterministic", "xla")
 ACTIVATIONS = (None, "relu", "relu6")  # in the order of the kernels' `activation` attribute
+_MOST_ELEMENTS = 2**48  # beyond any memory, and well short of the overflow at which XLA aborts
 _PADDINGS = ("VALID", "SAME", "SAME_LOWER")
 _PADDING_FORMS = (
     "'VALID', 'SAME', 'SAME_LOWER', an integer, or per pooled axis an integer or a (low, high) pair"
@@ -43,16 +45,19 @@ class Arguments:
         raise error(f"{self.function}: {name} must be {accepts}, got {value!r}")
 
     def static(self, name: str, value: Any) -> Any:
+        """`value`, with concrete JAX arrays as NumPy ones: under `jit`, indexing would trace."""
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
             accepts = "static, not traced (close over it, or list it in jit's static_argnames)"
             self.reject(name, value, accepts, TypeError)
-        return value
+        return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, jax.Array) else x, value)
 
-    def array(self, name: str, value: Any, *, ordered: bool = False) -> jax.Array:
+    def array(
+        self, name: str, value: Any, *, ordered: bool = False, convert: Any = jnp.asarray
+    ) -> jax.Array:
         """`value` as an array of numbers, which `ordered` restricts to real ones."""
         try:
-            array = value if isinstance(value, jax.Array) else jnp.asarray(value)
-        except (TypeError, ValueError) as error:
+            array = value if isinstance(value, jax.Array) else convert(value)
+        except (TypeError, ValueError, OverflowError) as error:
             message = f"{self.function}: {name} must be an array of numbers ({error})"
             raise TypeError(message) from None
         if array.dtype != bool and not jnp.issubdtype(array.dtype, jnp.number):
@@ -62,15 +67,21 @@ class Arguments:
         return array
 
     def flag(self, name: str, value: Any) -> bool:
-        if np.ndim(self.static(name, value)) or value not in (False, True):
+        value = self.static(name, value)
+        if is_sequence(value) or value not in (False, True):
             self.reject(name, value, "True or False", TypeError)
         return bool(value)
 
     def number(self, name: str, value: Any) -> float:
-        scalar = np.asarray(self.static(name, value))
-        if scalar.ndim or not jnp.isdtype(scalar.dtype, ("integral", "real floating")):
+        value = self.static(name, value)
+        if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+            value = value.item()
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
             self.reject(name, value, "a real number", TypeError)
-        return float(scalar)
+        try:
+            return float(value)
+        except OverflowError:
+            self.reject(name, value, "within the range of a float")
 
     def choice(self, name: str, value: Any, choices: Sequence[str | None]) -> Any:
         """The one of `choices` that `value` spells, in any letter case."""
@@ -86,6 +97,12 @@ class Arguments:
         if backend == "auto":
             backend = os.environ.get("JAXPOOL_BACKEND") or "auto"
             return self.choice("JAXPOOL_BACKEND", backend, BACKENDS)
+        return backend
+
+    def backend_without_cudnn(self, value: Any) -> str:
+        backend = self.backend(value)
+        if backend.startswith("cudnn"):
+            self.reject("backend", backend, "'auto', 'native' or 'xla', as cuDNN has no such pool")
         return backend
 
     def activation(self, value: Any, inputs: jax.Array) -> str | None:
@@ -110,7 +127,8 @@ class Arguments:
         return integer
 
     def per_axis(self, name: str, value: Any, count: int, accepts: str) -> tuple[Any, ...]:
-        if not is_sequence(self.static(name, value)):
+        value = self.static(name, value)
+        if not is_sequence(value):
             return (value,) * count
         if len(value) != count:
             self.reject(name, value, f"{accepts} ({count} pooled here)")
@@ -165,8 +183,9 @@ class Arguments:
 
     def _named_dims(self, axes: Any, shape: Shape) -> tuple[int, ...]:
         rank = len(shape)
-        accepts = f"one or more distinct axes of an input of shape {shape}"
-        entries = axes if is_sequence(self.static("axes", axes)) else (axes,)
+        accepts = f"distinct axes of an input of shape {shape}"
+        axes = self.static("axes", axes)
+        entries = axes if is_sequence(axes) else (axes,)
         dims = [self.integer("axes", entry, axes, 1 - SIZE_LIMIT, accepts) for entry in entries]
         if not all(-rank <= dim < rank for dim in dims):
             self.reject("axes", axes, accepts)
@@ -211,7 +230,9 @@ class Arguments:
                     f"with padding {axis.pad_low, axis.pad_high}, its extent is {axis.extent}"
                 )
                 self.reject("window_shape", window_shape, accepts)
-        return Geometry.of(dims, pooled)
+        geometry = Geometry.of(dims, pooled)
+        self.check_allocatable("padding", padding, geometry.out_shape(shape))
+        return geometry
 
     def bins(self, shape: Shape, output_shape: Any, axes: Any) -> Geometry:
         """The geometry of adaptive bins over an array of `shape`."""
@@ -221,7 +242,13 @@ class Arguments:
             accepts = f"non-empty along the pooled axis {dims[sizes.index(0)]}"
             self.reject("inputs", shape, accepts)
         outs = self.sizes("output_shape", output_shape, len(dims), kept=sizes)
-        return Geometry.of(dims, list(map(Axis.bins, sizes, outs)))
+        geometry = Geometry.of(dims, list(map(Axis.bins, sizes, outs)))
+        self.check_allocatable("output_shape", output_shape, geometry.out_shape(shape))
+        return geometry
+
+    def check_allocatable(self, name: str, value: Any, result: Shape) -> None:
+        if is_static(*result) and math.prod(result) > _MOST_ELEMENTS:
+            self.reject(name, value, f"small enough for the result, of shape {result}, to exist")
 
     def check_indexable(self, name: str, value: Any, sizes: Sequence[Size]) -> None:
         pixels = math.prod(sizes)

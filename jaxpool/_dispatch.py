@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpool import _cudnn, _primitives
+from jaxpool import _cudnn, _primitives, _sharding
 from jaxpool._activation import activate
-from jaxpool._geometry import Axis, Divisor, Geometry, is_static
+from jaxpool._geometry import Axis, Divisor, Geometry, Taps, is_static
+from jaxpool._xla.reductions import accumulator_dtype
 
+_PLAIN_SUM = Divisor()
 _MOST_KERNEL_AXES = 3
 _KERNEL_DTYPES = (
     "float64",
@@ -58,15 +60,14 @@ def _on_consecutive_axes(pool: Callable[..., Any], geometry: Geometry, *arrays: 
     return jax.tree.map(lambda y: jnp.moveaxis(y, together.dims, geometry.dims), results)
 
 
+def _apply(function: str, pool: Callable[..., Any], geometry: Geometry, *arrays: jax.Array) -> Any:
+    _sharding.require_summed(function, arrays[0])
+    with jax.named_scope(function):
+        return _on_consecutive_axes(pool, geometry, *arrays)
+
+
 def _carried(x: jax.Array) -> jax.Array:
     return x.astype(_CARRIERS[x.dtype.name]) if x.dtype.name in _CARRIERS else x
-
-
-def _restored(y: jax.Array, dtype: np.dtype) -> jax.Array:
-    if y.dtype == dtype or dtype == np.bool_:
-        return y.astype(dtype)
-    limits = np.iinfo(dtype)  # an empty window gave the carrier's extreme
-    return jnp.clip(y, limits.min, limits.max).astype(dtype)
 
 
 _entry_point = functools.partial(jax.jit, inline=True)
@@ -87,7 +88,10 @@ def extremum(
 ) -> Any:
     """Each window's maximum or minimum, paired with its index if `indices`."""
 
-    def pool(geometry: Geometry, x: jax.Array) -> Any:
+    def pool(geometry: Geometry, x: jax.Array, activation: str | None = activation) -> Any:
+        if not indices and (steps := _sharding.two_steps(x, geometry)):
+            return pool(steps[1], pool(steps[0], x, None), activation)
+        x = _sharding.divisible(x, geometry)
         if backend.startswith("cudnn") and not indices:
             return activate(_cudnn.extremum(function, x, geometry, backend, minimum), activation)
         carried = _carried(x)
@@ -99,16 +103,15 @@ def extremum(
             y = _primitives.extremum_p.bind(
                 carried, minimum=minimum, activation=activation, **params
             )
-            return _restored(y, x.dtype)
+            return _primitives.narrowed(y, x.dtype)
         # A fused activation would erase the offsets of the winners that it flattens.
         y, offsets = _primitives.extremum_with_offsets(
             carried, minimum=minimum, activation=None, **params
         )
         located = _primitives.locate_p.bind(offsets, **params)
-        return _restored(activate(y, activation), x.dtype), located
+        return _primitives.narrowed(activate(y, activation), x.dtype), located
 
-    with jax.named_scope(function):
-        return _on_consecutive_axes(pool, geometry, x)
+    return _apply(function, pool, geometry, x)
 
 
 @_entry_point(static_argnames=("function", "geometry", "backend", "divisor", "activation"))
@@ -123,24 +126,34 @@ def windowed_sum(
 ) -> jax.Array:
     """Each window's sum, promoted as by `jnp.sum`; or with a `divisor`, as by `jnp.mean`."""
 
-    def pool(geometry: Geometry, x: jax.Array, activation: str | None = activation) -> jax.Array:
+    def pool(
+        geometry: Geometry,
+        x: jax.Array,
+        activation: str | None = activation,
+        divisor: Divisor = divisor or _PLAIN_SUM,
+    ) -> jax.Array:
+        if steps := _sharding.two_steps(x, geometry):
+            partial = pool(steps[0], x.astype(accumulator_dtype(x.dtype)), None, _PLAIN_SUM)
+            count = 1 if divisor.taps == Taps.NONE else geometry.in_pixels
+            y = pool(steps[1], partial, None, Divisor(factor=divisor.factor * count))
+            return activate(y.astype(x.dtype), activation)
+        x = _sharding.divisible(x, geometry)
         if backend.startswith("cudnn"):
-            y = _cudnn.windowed_sum(function, x, geometry, backend, divisor or Divisor())
+            y = _cudnn.windowed_sum(function, x, geometry, backend, divisor)
             return activate(y, activation)
         if jnp.iscomplexobj(x):
-            return jax.lax.complex(pool(geometry, x.real), pool(geometry, x.imag))
+            return jax.lax.complex(*(pool(geometry, z, None, divisor) for z in (x.real, x.imag)))
         if x.dtype == np.uint32:  # both types wrap around alike
             return activate(pool(geometry, x.astype(np.int32), None).astype(x.dtype), activation)
         return _primitives.sum_p.bind(
             x,
             geometry=geometry,
             backend=_resolve(function, backend, x, geometry),
-            divisor=divisor or Divisor(),
+            divisor=divisor,
             activation=activation,
         )
 
-    with jax.named_scope(function):
-        return _on_consecutive_axes(pool, geometry, promoted(x, jnp.mean if divisor else jnp.sum))
+    return _apply(function, pool, geometry, promoted(x, jnp.mean if divisor else jnp.sum))
 
 
 def promoted(x: jax.Array, reduction: Callable[[jax.Array], jax.Array]) -> jax.Array:
@@ -157,10 +170,10 @@ def unpool(
     """Zeros of the geometry's input shape, with `y` at the int32 `indices`."""
 
     def place(geometry: Geometry, y: jax.Array, indices: jax.Array) -> jax.Array:
+        y, indices = (_sharding.divisible(x, geometry) for x in _sharding.alike(y, indices))
         carried = _carried(y)
         resolved = _resolve(function, backend, carried, geometry)
         x = _primitives.unpool_p.bind(carried, indices, geometry=geometry, backend=resolved)
         return x.astype(y.dtype)
 
-    with jax.named_scope(function):
-        return _on_consecutive_axes(place, geometry, y, indices)
+    return _apply(function, place, geometry, y, indices)

@@ -100,6 +100,11 @@ class Axis:
         return (self.out - 1) * self.stride + self.extent - self.pad_low - self.size
 
     @property
+    def is_global(self) -> bool:
+        """Whether a single window holds exactly the whole axis."""
+        return self == Axis(self.size, 1, self.size, self.stride)
+
+    @property
     def radix(self) -> Size:
         """The most real elements a window can hold: this axis's base in an offset."""
         if not is_static(self.size):

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
-from jaxpool import _extension, _xla
+from jaxpool import _extension, _per_shard, _sharding, _xla
 from jaxpool._arguments import ACTIVATIONS
 from jaxpool._geometry import Divisor, Geometry
 
@@ -34,10 +34,14 @@ def _lower(
     backend: str,
     **params: Any,
 ) -> Any:
-    if _uses_kernels(ctx, platform, backend):
+    operand: Any = ctx.avals_in[0]
+    if _sharding.is_split(operand.sharding):
+        traced: Callable[..., Any] = functools.partial(_per_shard.run, primitive, backend=backend)
+    elif _uses_kernels(ctx, platform, backend):
         return custom_call(ctx, primitive.name, operands, **params)
-    portable = _xla.implementation(primitive.name, on_gpu=platform == "cuda")
-    return mlir.lower_fun(portable, primitive.multiple_results)(ctx, *operands, **params)
+    else:
+        traced = _xla.implementation(primitive.name, on_gpu=platform == "cuda")
+    return mlir.lower_fun(traced, primitive.multiple_results)(ctx, *operands, **params)
 
 
 def _uses_kernels(ctx: mlir.LoweringRuleContext, platform: str | None, backend: str) -> bool:

@@ -18,6 +18,7 @@ from jax.interpreters import ad, batching
 from jaxpool import _lowering
 from jaxpool._activation import has_slope
 from jaxpool._geometry import Geometry
+from jaxpool._xla.reductions import worst
 
 
 def define(
@@ -55,7 +56,9 @@ def _batch(
     dim = next((dim for dim in batch_dims if dim is not None), None)
     if dim is not None:
         first, last = geometry.dims[0], geometry.dims[-1]
-        dim = 0 if first < dim <= last else dim
+        # XLA partitions a kernel call along its leading axes only.
+        may_be_split = any(jax.typeof(arg).sharding.mesh.auto_axes for arg in args)
+        dim = 0 if first < dim and (dim <= last or may_be_split) else dim
         geometry = geometry.starting_at(first + (dim <= first))
         args = [
             batching.broadcast(arg, axis_data.size, dim, axis_data.explicit_mesh_axis)
@@ -114,13 +117,17 @@ def extremum_with_offsets(x: jax.Array, *, geometry: Geometry, **params: Any) ->
     if geometry.offset_dtype.itemsize <= max(2, x.dtype.itemsize):
         return extremum_offsets_p.bind(x, geometry=geometry, **params)
     # Kernels keep an offset in a lane as wide as its value's. Widening is exact.
-    is_float = jnp.issubdtype(x.dtype, jnp.floating)
-    wide = x.astype(np.float32 if is_float else np.int32)
+    wide = x.astype(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int32)
     y, offsets = extremum_offsets_p.bind(wide, geometry=geometry, **params)
-    limits = jnp.finfo(x.dtype) if is_float else jnp.iinfo(x.dtype)
-    if not is_float or not np.isinf(np.array(np.inf).astype(x.dtype)):
-        y = jnp.where(y < limits.min, limits.min, jnp.where(y > limits.max, limits.max, y))
-    return y.astype(x.dtype), offsets
+    return narrowed(y, x.dtype), offsets
+
+
+def narrowed(y: jax.Array, dtype: np.dtype) -> jax.Array:
+    """Extrema back in `dtype`. That of an empty window was the extreme of the wider type."""
+    if y.dtype != dtype and dtype != np.bool_:
+        low, high = (worst(dtype, minimum).astype(y.dtype) for minimum in (False, True))
+        y = jnp.where(y < low, low, jnp.where(y > high, high, y))
+    return y.astype(dtype)
 
 
 def _extremum_offsets_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:

@@ -1,5 +1,7 @@
 """The inverse of max pooling with indices."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,10 +43,12 @@ def max_unpool(
     counts = [y.shape[dim] for dim in dims]
     check.check_indexable("output_shape", output_shape, sizes)
     check.check_indexable("values", y.shape, counts)
-    resolved = check.backend(backend)
+    placed = dict(zip(dims, sizes, strict=True))
+    shape = tuple(placed.get(dim, size) for dim, size in enumerate(y.shape))
+    check.check_allocatable("output_shape", output_shape, shape)
+    resolved = check.backend_without_cudnn(backend)
     if 0 in counts:
-        placed = dict(zip(dims, sizes, strict=True))
-        return jnp.zeros([placed.get(dim, size) for dim, size in enumerate(y.shape)], y.dtype)
+        return jnp.zeros(shape, y.dtype)
     # Only the two sizes of each axis matter here, and bins can relate any two.
     geometry = Geometry.of(dims, list(map(Axis.bins, sizes, counts)))
     return _dispatch.unpool(
@@ -52,10 +56,10 @@ def max_unpool(
     )
 
 
-def _as_int32(check: Arguments, indices: ArrayLike) -> jax.Array:
+def _as_int32(check: Arguments, indices: Any) -> jax.Array:
     """Converts without wrapping: an index beyond int32 must stay outside the output."""
-    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(indices))
-    array = check.array("indices", indices) if traced else np.asarray(indices)
+    on_host = not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(indices))
+    array: Any = check.array("indices", indices, convert=np.asarray if on_host else jnp.asarray)
     if array.size != 0 and not jnp.issubdtype(array.dtype, jnp.integer):
         check.reject("indices", array.dtype, "of an integer dtype", TypeError)
     narrow = jnp.asarray(array.astype(np.int32))

@@ -26,7 +26,7 @@ def _coordinates(offsets: jax.Array, geometry: Geometry) -> list[jax.Array]:
     coordinates = []
     for dim, axis in zip(geometry.dims[::-1], geometry.axes[::-1], strict=True):
         rest, rank = jnp.divmod(rest, jnp.asarray(axis.radix).astype(np.uint32))
-        first = tables.along(tables.taps(axis)[0].astype(np.int32), dim, offsets.ndim)
+        first = tables.along(tables.members(axis).first.astype(np.int32), dim, offsets.ndim)
         position = first + rank.astype(np.int32) * axis.dilation
         coordinates.append(jnp.where(_has_winner(offsets), position, -1))
     return coordinates[::-1]
@@ -67,14 +67,14 @@ def scatter_in_order(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry) -
     Every element visits the windows that hold it, and collects from those that it won.
     """
     shape = geometry.in_shape(dy.shape)
-    owners = [jnp.asarray(tables.owners(axis)) for axis in geometry.axes]
+    owners = [tables.owners(axis) for axis in geometry.axes]
     winners = _coordinates(offsets, geometry)
 
     def collect(visit: jax.Array, dx: jax.Array) -> jax.Array:
         values, places = dy.astype(dx.dtype), winners
-        for dim, table in zip(geometry.dims[::-1], owners[::-1], strict=True):
-            visit, column = jnp.divmod(visit, table.shape[1])
-            take = functools.partial(jnp.take, indices=table[:, column], axis=dim)
+        for dim, runs in zip(geometry.dims[::-1], owners[::-1], strict=True):
+            visit, rank = jnp.divmod(visit, runs.longest)
+            take = functools.partial(jnp.take, indices=runs.at(rank)[:, 0], axis=dim)
             values = take(values, fill_value=0)
             places = [take(place, fill_value=-1) for place in places]
         for dim, place in zip(geometry.dims, places, strict=True):
@@ -82,8 +82,8 @@ def scatter_in_order(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry) -
         return dx + values
 
     dx = jnp.zeros_like(dy, accumulator_dtype(dy.dtype), shape)
-    visits = math.prod(table.shape[1] for table in owners)
-    return lax.fori_loop(0, visits, collect, dx).astype(dy.dtype)
+    visits = jnp.asarray(math.prod(runs.longest for runs in owners), np.int32)
+    return lax.fori_loop(np.int32(0), visits, collect, dx).astype(dy.dtype)
 
 
 def locate(offsets: jax.Array, *, geometry: Geometry) -> jax.Array:

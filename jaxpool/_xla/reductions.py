@@ -30,9 +30,9 @@ def _slides(axis: Axis) -> bool:
     """Whether `reduce_window` suits the axis: it would do work for every tap in padding."""
     if axis.adaptive or axis.out == 1:
         return False
-    if not is_static(axis.size):
-        return all(not is_static(pad) or pad >= 0 for pad in (axis.pad_low, axis.pad_high))
-    return min(axis.pad_low, axis.pad_high) >= 0 and max(axis.pad_low, axis.overhang) <= axis.size
+    if is_static(*axis.fields) and max(axis.pad_low, axis.overhang) > axis.size:
+        return False
+    return all(not is_static(pad) or pad >= 0 for pad in (axis.pad_low, axis.pad_high))
 
 
 def _slide(operands: Any, fills: Any, combine: Combine, dim: int, axis: Axis) -> Any:
@@ -46,8 +46,9 @@ def _slide(operands: Any, fills: Any, combine: Combine, dim: int, axis: Axis) ->
     return reduce_window(operands, fills, combine, window, strides, padding, None, dilation)
 
 
-def _reduce_table(operands: Any, fills: Any, combine: Combine, dim: int, table: Any) -> Any:
-    """Combines, for each row of `table`, the elements that it lists. Those past the end fill."""
+def _reduce_runs(operands: Any, fills: Any, combine: Combine, dim: int, runs: tables.Runs) -> Any:
+    """Combines the elements of each run. The filler, one past the end, stands for `fills`."""
+    table = runs.table()
 
     def take(x: jax.Array, fill: Any) -> jax.Array:
         edge = [(0, int(d == dim), 0) for d in range(x.ndim)]
@@ -57,19 +58,19 @@ def _reduce_table(operands: Any, fills: Any, combine: Combine, dim: int, table: 
 
 
 def _reduce_axis(operands: Any, fills: Any, combine: Combine, dim: int, axis: Axis) -> Any:
-    if axis == Axis(axis.size, 1, axis.size, axis.stride):
+    if axis.is_global:
         reduced = lax.reduce(operands, fills, combine, (dim,))
         return jax.tree.map(lambda x: jnp.expand_dims(x, dim), reduced)
     if _slides(axis):
         return _slide(operands, fills, combine, dim, axis)
-    return _reduce_table(operands, fills, combine, dim, tables.members(axis))
+    return _reduce_runs(operands, fills, combine, dim, tables.members(axis))
 
 
 def _last_to_first(geometry: Geometry) -> list[tuple[int, Axis]]:
     return list(zip(geometry.dims, geometry.axes, strict=True))[::-1]
 
 
-def _worst(dtype: np.dtype, minimum: bool) -> np.ndarray:
+def worst(dtype: np.dtype, minimum: bool) -> np.ndarray:
     """The result of a window with no real element."""
     if jnp.issubdtype(dtype, jnp.integer):
         limits: Any = jnp.iinfo(dtype)
@@ -94,13 +95,13 @@ def _winners(x: jax.Array, geometry: Geometry, minimum: bool) -> tuple[jax.Array
     if is_static(geometry.in_pixels) and geometry.in_pixels >= 2**32:
         raise ValueError("jaxpool: the XLA path needs the pooled axes to hold under 2^32 elements")
     # Padding carries the last offset of all, so it loses every tie.
-    fills = _worst(x.dtype, minimum), np.array(2**32 - 1, np.uint32)
+    fills = worst(x.dtype, minimum), np.array(2**32 - 1, np.uint32)
     offsets = jnp.zeros_like(x, np.uint32)
     weight = jnp.uint32(1)
     for dim, axis in _last_to_first(geometry):
         rank = lax.broadcasted_iota(np.uint32, x.shape, dim) // axis.dilation
         x, offsets = _reduce_axis((x, offsets + rank * weight), fills, combine, dim, axis)
-        first_rank = (tables.taps(axis)[0] // axis.dilation).astype(np.uint32)
+        first_rank = (tables.members(axis).first // axis.dilation).astype(np.uint32)
         offsets -= tables.along(first_rank, dim, x.ndim) * weight
         weight *= jnp.asarray(axis.radix).astype(np.uint32)
     return x, offsets
@@ -117,7 +118,7 @@ def extremum(
         return lax.select(_beats(b, a, minimum), b, a)  # `lax.max` may drop a NaN
 
     for dim, axis in _last_to_first(geometry):
-        x = _slide(x, _worst(x.dtype, minimum), combine, dim, axis)
+        x = _slide(x, worst(x.dtype, minimum), combine, dim, axis)
     return activate(x, activation)
 
 
@@ -125,7 +126,10 @@ def extremum_offsets(
     x: jax.Array, *, geometry: Geometry, minimum: bool, activation: str | None
 ) -> tuple[jax.Array, jax.Array]:
     y, offsets = _winners(x, geometry, minimum)
-    wins = [tables.along(tables.taps(a)[1] > 0, dim, x.ndim) for dim, a in _last_to_first(geometry)]
+    wins = [
+        tables.along(tables.members(axis).length > 0, dim, x.ndim)
+        for dim, axis in _last_to_first(geometry)
+    ]
     if activation:
         wins.append(has_slope(y, activation))
     offsets = jnp.where(functools.reduce(jnp.logical_and, wins), offsets, np.uint32(2**32 - 1))
@@ -155,8 +159,11 @@ def spread(dy: jax.Array, *, geometry: Geometry, divisor: Divisor) -> jax.Array:
     dx = _divide(dy.astype(accumulator_dtype(dy.dtype)), geometry, divisor)
     zero = np.zeros((), dx.dtype)
     for dim, axis in _last_to_first(geometry):
-        if _slides(axis):
+        if axis.is_global:
+            dx = jnp.broadcast_to(dx, (*dx.shape[:dim], axis.size, *dx.shape[dim + 1 :]))
+        elif _slides(axis) and axis.stride in (1, 2):
             # With zeros between and around the cotangents, the transpose is a sum of stride 1.
+            # At longer strides, most of that sum would be of zeros.
             edges = axis.extent - 1 - axis.pad_low, axis.extent - 1 - axis.overhang
             spacing = [(*edges, axis.stride - 1) if d == dim else (0, 0, 0) for d in range(dx.ndim)]
             dx = lax.pad(dx, zero, spacing)
@@ -164,5 +171,5 @@ def spread(dy: jax.Array, *, geometry: Geometry, divisor: Divisor) -> jax.Array:
                 dx, zero, lax.add, dim, Axis.sliding(dx.shape[dim], axis.window, 1, axis.dilation)
             )
         else:
-            dx = _reduce_table(dx, zero, lax.add, dim, tables.owners(axis))
+            dx = _reduce_runs(dx, zero, lax.add, dim, tables.owners(axis))
     return dx.astype(dy.dtype)

@@ -1,9 +1,10 @@
 """Per-axis tables of window positions.
 
-They are NumPy constants in exact 64-bit integers, or traced arrays when a size is symbolic.
+Their columns are NumPy constants in exact 64-bit integers, or traced when a size is symbolic.
 """
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +14,44 @@ from jax.core import min_dim
 from jaxpool._geometry import Axis, Size, Taps, ceil_div, is_static
 
 
+class Runs(NamedTuple):
+    """Rows of `length` positions, `step` apart from `first` on, and filled up with `filler`."""
+
+    first: Any
+    length: Any
+    step: Size
+    longest: Size
+    filler: Size
+
+    def at(self, ranks: jax.Array) -> jax.Array:
+        """[rows, ranks]. The program computes it, so that no constant grows with the window."""
+        first, length = (jnp.asarray(column, np.int32)[:, None] for column in self[:2])
+        return jnp.where(ranks < length, first + ranks * self.step, self.filler)
+
+    def table(self) -> jax.Array:
+        return self.at(jax.lax.iota(np.int32, self.longest))
+
+
 def _namespace(axis: Axis) -> Any:
     return np if is_static(*axis.fields) else jnp
+
+
+def _divmod_product(a: Any, b: Size, divisor: Size) -> tuple[Any, Any]:
+    """`divmod(a * b, divisor)`, even if the product does not fit the type of a traced `a`."""
+    if isinstance(a, np.ndarray):
+        return np.divmod(a * b, divisor)
+    b, divisor = jnp.asarray(b, a.dtype), jnp.asarray(divisor, a.dtype)
+    ratio = b.astype(np.float32) / divisor.astype(np.float32)
+    estimate = (a.astype(np.float32) * ratio).astype(a.dtype)
+    # Both products may wrap around, but their small difference is right.
+    correction, remainder = jnp.divmod(a * b - estimate * divisor, divisor)
+    return estimate + correction, remainder
+
+
+def _spans(count: Size, total: Size, xp: Any) -> tuple[Any, Any]:
+    """The start and length of `[floor(i * total / count), ceil((i + 1) * total / count))`."""
+    edges, remainders = _divmod_product(xp.arange(count + 1), total, count)
+    return edges[:-1], xp.where(remainders > 0, edges + 1, edges)[1:] - edges[:-1]
 
 
 def along(table: Any, dim: int, rank: int) -> jax.Array:
@@ -22,56 +59,44 @@ def along(table: Any, dim: int, rank: int) -> jax.Array:
     return jnp.asarray(table).reshape((1,) * dim + table.shape + (1,) * (rank - dim - table.ndim))
 
 
-def taps(axis: Axis) -> tuple[Any, Any]:
-    """The first real element of each window, and how many it has."""
+def members(axis: Axis) -> Runs:
+    """The real elements of each window."""
     xp = _namespace(axis)
-    o = xp.arange(axis.out)
     if axis.adaptive:
-        first = o * axis.size // axis.out
-        return first, ceil_div((o + 1) * axis.size, axis.out) - first
-    start = o * axis.stride - axis.pad_low
+        return Runs(*_spans(axis.out, axis.size, xp), 1, axis.radix, axis.size)
+    start = xp.arange(axis.out) * axis.stride - axis.pad_low
     skipped = xp.maximum(ceil_div(-start, axis.dilation), 0)
-    count = xp.minimum(ceil_div(axis.end - start, axis.dilation), axis.window) - skipped
-    return xp.where(count > 0, start + skipped * axis.dilation, 0), xp.maximum(count, 0)
+    length = xp.minimum(ceil_div(axis.end - start, axis.dilation), axis.window) - skipped
+    first = xp.where(length > 0, start + skipped * axis.dilation, 0)
+    return Runs(first, xp.maximum(length, 0), axis.dilation, axis.radix, axis.size)
+
+
+def owners(axis: Axis) -> Runs:
+    """The windows that hold each element."""
+    xp = _namespace(axis)
+    if axis.adaptive:
+        longest = min_dim(ceil_div(axis.out, axis.size) + 1, axis.out)
+        return Runs(*_spans(axis.size, axis.out, xp), 1, longest, axis.out)
+    i = xp.arange(axis.size)
+    padded = i + axis.pad_low
+    first = xp.maximum(ceil_div(padded - axis.extent + 1, axis.stride), 0)
+    last = xp.where(i < axis.end, xp.minimum(padded // axis.stride, axis.out - 1), -1)
+    step = 1
+    if axis.dilation != 1:  # of those windows, the ones with o * stride = padded (mod dilation)
+        common = math.gcd(axis.stride, axis.dilation)
+        step = axis.dilation // common
+        _, solution = _divmod_product(padded // common, pow(axis.stride // common, -1, step), step)
+        first += (solution - first) % step
+        last = xp.where(padded % common == 0, last, -1)
+    length = xp.maximum((last - first) // step + 1, 0)
+    longest = min_dim(ceil_div(axis.extent, axis.stride * step), axis.out)
+    return Runs(xp.where(length > 0, first, 0), length, step, longest, axis.out)
 
 
 def divisors(axis: Axis, counted: Taps) -> Any:
     """This axis's factor in each window's divisor. Never 0: an empty window averages to 0."""
     xp = _namespace(axis)
     if counted == Taps.REAL or axis.adaptive:
-        return xp.maximum(taps(axis)[1], 1)
+        return xp.maximum(members(axis).length, 1)
     room = axis.size + axis.pad_high + axis.pad_low - xp.arange(axis.out) * axis.stride
     return xp.clip(ceil_div(room, axis.dilation), 1, axis.window)
-
-
-def members(axis: Axis) -> Any:
-    """[out, radix]: the real elements of each window, filled up with `axis.size`."""
-    xp = _namespace(axis)
-    first, count = (column[:, None] for column in taps(axis))
-    rank = xp.arange(axis.radix)
-    return xp.where(rank < count, first + rank * axis.dilation, axis.size)
-
-
-def most_owners(axis: Axis) -> Size:
-    """A bound on the number of windows whose extent includes one element."""
-    if axis.adaptive:
-        return min_dim(ceil_div(axis.out, axis.size) + 1, axis.out)
-    return min_dim(ceil_div(axis.extent, axis.stride), axis.out)
-
-
-def owners(axis: Axis) -> Any:
-    """[size, n]: the windows that hold each element, filled up with `axis.out`."""
-    xp = _namespace(axis)
-    i = xp.arange(axis.size)[:, None]
-    if axis.adaptive:
-        o = i * axis.out // axis.size + xp.arange(most_owners(axis))
-        return xp.where(o * axis.size // axis.out <= i, xp.minimum(o, axis.out), axis.out)
-    padded = i + axis.pad_low
-    if is_static(*axis.fields) and axis.window < most_owners(axis):
-        o, missed = divmod(padded - xp.arange(axis.window)[::-1] * axis.dilation, axis.stride)
-    else:
-        earliest = xp.maximum(ceil_div(padded - axis.extent + 1, axis.stride), 0)
-        o = earliest + xp.arange(most_owners(axis))
-        missed = (padded - o * axis.stride) % axis.dilation
-    holds = (missed == 0) & (o >= 0) & (o < axis.out) & (o * axis.stride <= padded)
-    return xp.where(holds & (i < axis.end), o, axis.out)

@@ -1,0 +1,95 @@
+// Element types. Each is stored as `Bits` and computed on as `Wide`, which holds it exactly.
+//
+// `kLowest` loses to every other value. An exclusive or with `kFlip` reverses the order and undoes
+// itself, so that one kernel finds both maxima and minima. Types with a `Pair` compare two at once.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include <limits>
+#include <type_traits>
+
+#include "cuda/kernels/portable.h"
+
+namespace jaxpool::gpu {
+
+struct F64 {
+  using Bits = uint64_t;
+  using Wide = double;
+  static constexpr Bits kLowest = Bits{0xfff} << 52, kFlip = Bits{1} << 63;
+  static JAXPOOL_DEVICE Wide widen(Bits bits) { return bit_cast<Wide>(bits); }
+  static JAXPOOL_DEVICE Bits narrow(Wide value) { return bit_cast<Bits>(value); }
+};
+
+struct F32 {
+  using Bits = uint32_t;
+  using Wide = float;
+  static constexpr Bits kLowest = 0xff800000, kFlip = 0x80000000;
+  static JAXPOOL_DEVICE Wide widen(Bits bits) { return bit_cast<Wide>(bits); }
+  static JAXPOOL_DEVICE Bits narrow(Wide value) { return bit_cast<Bits>(value); }
+};
+
+struct BF16 {
+  using Bits = uint16_t;
+  using Wide = float;
+  using Pair = __nv_bfloat162;
+  static constexpr Bits kLowest = 0xff80, kFlip = 0x8000;
+  static JAXPOOL_DEVICE Wide widen(Bits bits) { return bit_cast<Wide>(uint32_t{bits} << 16); }
+  static JAXPOOL_DEVICE Bits narrow(Wide value) { return bit_cast<Bits>(__float2bfloat16(value)); }
+  static JAXPOOL_DEVICE Pair narrow(Wide a, Wide b) { return __floats2bfloat162_rn(a, b); }
+};
+
+struct F16 {
+  using Bits = uint16_t;
+  using Wide = float;
+  using Pair = __half2;
+  static constexpr Bits kLowest = 0xfc00, kFlip = 0x8000;
+  static JAXPOOL_DEVICE Wide widen(Bits bits) { return __half2float(bit_cast<__half>(bits)); }
+  static JAXPOOL_DEVICE Bits narrow(Wide value) { return bit_cast<Bits>(__float2half(value)); }
+  static JAXPOOL_DEVICE Pair narrow(Wide a, Wide b) { return __floats2half2_rn(a, b); }
+};
+
+template <__nv_fp8_interpretation_t kKind>
+struct F8 {
+  using Bits = uint8_t;
+  using Wide = float;
+  static constexpr Bits kLowest = kKind == __NV_E4M3 ? 0xfe : 0xfc, kFlip = 0x80;
+  static JAXPOOL_DEVICE Wide widen(Bits bits) {
+    return F16::widen(__nv_cvt_fp8_to_halfraw(bits, kKind).x);
+  }
+  static JAXPOOL_DEVICE Bits narrow(Wide value) {
+    return __nv_cvt_float_to_fp8(value, __NV_NOSAT, kKind);
+  }
+};
+struct F8E4M3FN : F8<__NV_E4M3> {};
+struct F8E5M2 : F8<__NV_E5M2> {};
+
+template <class T>
+struct Integer {
+  using Bits = std::make_unsigned_t<T>;
+  using Wide = int32_t;
+  static constexpr Bits kLowest = Bits(std::numeric_limits<T>::min()), kFlip = Bits(-1);
+  static JAXPOOL_DEVICE Wide widen(Bits bits) { return T(bits); }
+  static JAXPOOL_DEVICE Bits narrow(Wide value) { return Bits(value); }
+};
+struct I8 : Integer<int8_t> {};
+struct U8 : Integer<uint8_t> {};
+struct I32 : Integer<int32_t> {};
+
+template <class T>
+concept Floating = std::is_floating_point_v<typename T::Wide>;
+
+template <class T>
+concept Pairable = requires { typename T::Pair; };
+
+// The types that models train in. Only they get every tuned kernel, which keeps the build short.
+template <class T>
+concept Tuned = Pairable<T> || std::is_same_v<T, F32>;
+
+// The lanes of a full vector: 16 bytes, but 8-bit types would need too many registers for that.
+template <class T>
+inline constexpr int kFullLanes = sizeof(typename T::Bits) == 1 ? 4 : 16 / sizeof(typename T::Bits);
+
+}  // namespace jaxpool::gpu

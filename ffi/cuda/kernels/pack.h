@@ -1,0 +1,93 @@
+// Neighbouring elements that move between memory and registers in one instruction.
+#pragma once
+
+#include <bit>
+#include <tuple>
+#include <type_traits>
+
+#include "cuda/kernels/formats.h"
+
+namespace jaxpool::gpu {
+
+// Narrow lanes share 32-bit words, as they do in registers. Lane numbers must be constants once
+// loops are unrolled, or the pack lands in local memory.
+template <class Bits, int N>
+struct Pack {
+  using Word = std::conditional_t<(sizeof(Bits) < 4 && sizeof(Bits) * N >= 4), uint32_t, Bits>;
+  using Access = std::tuple_element_t<std::countr_zero(sizeof(Bits) * N),
+                                      std::tuple<uint8_t, uint16_t, uint32_t, uint2, uint4>>;
+  static constexpr int kPerWord = sizeof(Word) / sizeof(Bits), kWords = N / kPerWord;
+
+  Word words[kWords];
+
+  JAXPOOL_DEVICE Bits operator[](int lane) const {
+    return Bits(words[lane / kPerWord] >> shift(lane));
+  }
+
+  template <class LaneOf>
+  static JAXPOOL_DEVICE Pack of(LaneOf lane_of) {
+    Pack pack{};
+    JAXPOOL_UNROLL
+    for (int lane = 0; lane < N; ++lane) {
+      pack.words[lane / kPerWord] |= Word(Bits(lane_of(lane))) << shift(lane);
+    }
+    return pack;
+  }
+  static JAXPOOL_DEVICE Pack filled(Bits bits) {
+    return of([=](int) { return bits; });
+  }
+
+  JAXPOOL_DEVICE Pack operator^(Bits mask) const {
+    Pack pack = filled(mask);
+    JAXPOOL_UNROLL
+    for (int i = 0; i < kWords; ++i) pack.words[i] ^= words[i];
+    return pack;
+  }
+
+ private:
+  static JAXPOOL_DEVICE int shift(int lane) { return lane % kPerWord * 8 * sizeof(Bits); }
+};
+
+// `address` must be a multiple of the pack's size, here and in `store`.
+template <int N, class Bits>
+JAXPOOL_DEVICE Pack<Bits, N> load(const Bits* address) {
+  using Access = typename Pack<Bits, N>::Access;
+  return bit_cast<Pack<Bits, N>>(read_only(reinterpret_cast<const Access*>(address)));
+}
+
+template <int N, class Bits>
+JAXPOOL_DEVICE Pack<Bits, N> load_or(Bits fill, bool exists, const Bits* array, int index) {
+  return exists ? load<N>(array + index) : Pack<Bits, N>::filled(fill);
+}
+
+template <class Bits, int N>
+JAXPOOL_DEVICE void store(Bits* address, const Pack<Bits, N>& pack) {
+  using Access = typename Pack<Bits, N>::Access;
+  *reinterpret_cast<Access*>(address) = bit_cast<Access>(pack);
+}
+
+// Stores packs at one index, of whichever array it is given.
+template <class Index>
+struct StoreAt {
+  Index index;
+  template <class Bits, int N>
+  JAXPOOL_DEVICE void operator()(Bits* array, const Pack<Bits, N>& pack) const {
+    store(array + index, pack);
+  }
+};
+
+template <class T, int N, class LaneOf>
+JAXPOOL_DEVICE Pack<typename T::Bits, N> rounded(LaneOf lane_of) {
+  Pack<typename T::Bits, N> pack;
+  if constexpr (Pairable<T> && N > 1) {
+    JAXPOOL_UNROLL
+    for (int i = 0; i < N / 2; ++i) {
+      pack.words[i] = bit_cast<uint32_t>(T::narrow(lane_of(2 * i), lane_of(2 * i + 1)));
+    }
+  } else {
+    pack = pack.of([&](int lane) { return T::narrow(lane_of(lane)); });
+  }
+  return pack;
+}
+
+}  // namespace jaxpool::gpu

@@ -1,0 +1,63 @@
+// The kernels of the type JAXPOOL_FORMAT, and their launch. Compiled once for each type.
+#include "cuda/device.h"
+#include "cuda/plan.h"
+
+namespace jaxpool::gpu {
+
+// What a cooperating kernel gets. Threads keep nothing from one step to the next but shared memory.
+struct Block {
+  int index, threads;
+
+  template <class T>
+  __device__ T* shared() const {
+    extern __shared__ uint4 memory[];
+    return reinterpret_cast<T*>(memory);
+  }
+
+  // Runs step(thread) on every thread of the block, and waits for them all.
+  template <class Step>
+  JAXPOOL_DEVICE void each_thread(Step step) const {
+    step(int(threadIdx.x));
+    __syncthreads();
+  }
+};
+
+template <class Kernel, class Index>
+__global__ void __launch_bounds__(kItemsPerBlock)
+    run_items(const __grid_constant__ Kernel kernel, Index items) {
+  const Index item = Index(blockIdx.x) * kItemsPerBlock + Index(threadIdx.x);
+  if (item < items) kernel(item);
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(kMostThreads) run_blocks(const __grid_constant__ Kernel kernel) {
+  kernel(Block{int(blockIdx.x), int(blockDim.x)});
+}
+
+template <class... Parameters>
+void launch(void (*entry)(Parameters...), Grid grid, cudaStream_t stream, Parameters... arguments) {
+  if (grid.blocks > INT32_MAX) throw std::invalid_argument("the array is too large for one grid");
+  if (grid.shared_bytes > 48 << 10) {
+    check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes),
+          "reserving shared memory");
+  }
+  void* addresses[] = {&arguments...};
+  check(cudaLaunchKernel(entry, dim3(grid.blocks), dim3(grid.threads), addresses, grid.shared_bytes,
+                         stream),
+        "launching a kernel");
+}
+
+template <class Index, class Kernel>
+void Device::for_each(Index items, const Kernel& kernel) const {
+  const Grid grid{ceil_div(items, kItemsPerBlock), kItemsPerBlock, 0};
+  launch(run_items<Kernel, Index>, grid, stream, kernel, items);
+}
+
+template <class Kernel>
+void Device::cooperate(Grid grid, const Kernel& kernel) const {
+  launch(run_blocks<Kernel>, grid, stream, kernel);
+}
+
+template void run_as<JAXPOOL_FORMAT>(Device&, const Problem&);
+
+}  // namespace jaxpool::gpu

@@ -1,0 +1,227 @@
+"""The pooling functions of `torch.nn.functional`, on JAX arrays. PyTorch is not needed.
+
+Channels come first, the batch axis is optional, and the stride defaults to the window. Two results
+differ on purpose: the first NaN of a window wins, not the last; and of equal unpooling indices,
+only the one that was written takes gradient.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxpool import _adaptive, _dispatch, _lp, _sliding, _unpool
+from jaxpool._arguments import Arguments, OutputSizes, Sizes, is_sequence
+from jaxpool._geometry import Shape, is_static
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+]
+
+_Params = ParamSpec("_Params")
+_Result = TypeVar("_Result")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call(Arguments):
+    """Reads PyTorch's arguments for `count` pooled axes."""
+
+    count: int
+
+    @property
+    def axes(self) -> range:
+        return range(-self.count, 0)
+
+    def input(self, value: ArrayLike) -> jax.Array:
+        x = self.array("input", value)
+        if x.ndim - self.count not in (1, 2):
+            accepts = f"of {self.count + 1} dimensions, or {self.count + 2} with a batch"
+            self.reject("input", x.shape, accepts)
+        return x
+
+    def each(self, name: str, value: Any, least: int = 1) -> Shape:
+        """One integer per pooled axis. As in PyTorch, a sequence of one stands for all."""
+        accepts = f"an integer or {self.count} of them"
+        count = 1 if is_sequence(value) and len(value) == 1 else self.count
+        entries = self.per_axis(name, value, count, accepts) * (self.count // count)
+        return tuple(self.integer(name, entry, value, least, accepts) for entry in entries)
+
+    def sliding(self, kernel_size: Any, stride: Any, padding: Any = 0) -> tuple[Shape, ...]:
+        window = self.each("kernel_size", kernel_size)
+        is_default = stride is None or (is_sequence(stride) and len(stride) == 0)
+        strides = window if is_default else self.each("stride", stride)
+        return window, strides, self.each("padding", padding, least=0)
+
+
+def _for_axes(
+    count: int, general: Callable[Concatenate[_Call, _Params], _Result]
+) -> Callable[_Params, _Result]:
+    """`general` for `count` pooled axes, under its PyTorch name."""
+    name = f"{general.__name__.lstrip('_')}{count}d"
+    function: Any = functools.partial(general, _Call(name, count))
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = general.__doc__
+    return function
+
+
+def _max_pool(
+    call: _Call,
+    input: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window: `[(N,) C, in...] -> [(N,) C, out...]`. Indices are int32."""
+    return _sliding.max_pool(
+        call.input(input),
+        *call.sliding(kernel_size, stride, padding),
+        dilation=call.each("dilation", dilation),
+        ceil_mode=ceil_mode,
+        axes=call.axes,
+        return_indices=return_indices,
+    )
+
+
+def _avg_pool(
+    call: _Call,
+    input: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> jax.Array:
+    """The mean of each window: `[(N,) C, in...] -> [(N,) C, out...]`."""
+    window, strides, pads = call.sliding(kernel_size, stride, padding)
+    return _sliding.avg_pool(
+        call.input(input),
+        window,
+        strides,
+        pads,
+        count_include_pad,
+        ceil_mode=ceil_mode,
+        divisor_override=divisor_override,
+        axes=call.axes,
+    )
+
+
+def _lp_pool(
+    call: _Call,
+    input: ArrayLike,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> jax.Array:
+    """PyTorch's power average: `[(N,) C, in...] -> [(N,) C, out...]`.
+
+    Unlike `jaxpool.lp_pool`, it takes no absolute value for a finite `norm_type`, and it scales a
+    partial window's sum up to a whole window's.
+    """
+    x = _dispatch.promoted(call.input(input), jnp.mean)
+    window, strides, _ = call.sliding(kernel_size, stride)
+    p = call.number("norm_type", norm_type)
+    if p == 0 or math.isnan(p):
+        call.reject("norm_type", norm_type, "a number other than 0")
+    options: dict[str, Any] = {"ceil_mode": ceil_mode, "axes": call.axes}
+    if math.isinf(p):
+        pool = _sliding.max_pool if p > 0 else _sliding.min_pool
+        return pool(_lp.magnitude(x), window, strides, **options)
+    powers = _lp.widened(x) ** (int(p) if p.is_integer() else p)
+    sums = _sliding.avg_pool(powers, window, strides, **options) * math.prod(window)
+    # A sum of 0 takes no gradient.
+    return (jnp.where(sums == 0, 0, sums) ** (1 / p)).astype(x.dtype)
+
+
+def _adaptive_max_pool(
+    call: _Call, input: ArrayLike, output_size: OutputSizes, return_indices: bool = False
+) -> Any:
+    """The maximum of each bin: `[(N,) C, in...] -> [(N,) C, output_size...]`."""
+    x = call.input(input)
+    sizes = call.sizes("output_size", output_size, call.count, kept=x.shape[-call.count :])
+    return _adaptive.adaptive_max_pool(x, sizes, axes=call.axes, return_indices=return_indices)
+
+
+def _adaptive_avg_pool(call: _Call, input: ArrayLike, output_size: OutputSizes) -> jax.Array:
+    """The mean of each bin: `[(N,) C, in...] -> [(N,) C, output_size...]`."""
+    x = call.input(input)
+    sizes = call.sizes("output_size", output_size, call.count, kept=x.shape[-call.count :])
+    return _adaptive.adaptive_avg_pool(x, sizes, axes=call.axes)
+
+
+def _max_unpool(
+    call: _Call,
+    input: ArrayLike,
+    indices: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Any = None,
+) -> jax.Array:
+    """Zeros, with `input` at `indices`: `[(N,) C, in...] -> [(N,) C, out...]`.
+
+    `output_size` may be the pooled axes' sizes or the whole shape.
+    """
+    x = call.input(input)
+    windows, strides, pads = call.sliding(kernel_size, stride, padding)
+    sizes = tuple(
+        (count - 1) * step + window - 2 * pad
+        for count, window, step, pad in zip(
+            x.shape[-call.count :], windows, strides, pads, strict=True
+        )
+    )
+    if output_size is not None:
+        is_whole = is_sequence(output_size) and len(output_size) in (x.ndim, call.count + 2)
+        pooled = call.static("output_size", output_size)[-call.count :] if is_whole else output_size
+        defaults, sizes = sizes, call.sizes("output_size", pooled, call.count)
+        for size, default, step in zip(sizes, defaults, strides, strict=True):
+            if is_static(size, default) and abs(size - default) >= step:
+                accepts = f"within less than a stride, {strides}, of {defaults}"
+                call.reject("output_size", output_size, accepts)
+    return _unpool.max_unpool(x, indices, sizes, axes=call.axes)
+
+
+max_pool1d = _for_axes(1, _max_pool)
+max_pool2d = _for_axes(2, _max_pool)
+max_pool3d = _for_axes(3, _max_pool)
+avg_pool1d = _for_axes(1, _avg_pool)
+avg_pool2d = _for_axes(2, _avg_pool)
+avg_pool3d = _for_axes(3, _avg_pool)
+lp_pool1d = _for_axes(1, _lp_pool)
+lp_pool2d = _for_axes(2, _lp_pool)
+lp_pool3d = _for_axes(3, _lp_pool)
+adaptive_max_pool1d = _for_axes(1, _adaptive_max_pool)
+adaptive_max_pool2d = _for_axes(2, _adaptive_max_pool)
+adaptive_max_pool3d = _for_axes(3, _adaptive_max_pool)
+adaptive_avg_pool1d = _for_axes(1, _adaptive_avg_pool)
+adaptive_avg_pool2d = _for_axes(2, _adaptive_avg_pool)
+adaptive_avg_pool3d = _for_axes(3, _adaptive_avg_pool)
+max_unpool1d = _for_axes(1, _max_unpool)
+max_unpool2d = _for_axes(2, _max_unpool)
+max_unpool3d = _for_axes(3, _max_unpool)

@@ -1,0 +1,195 @@
+"""Pooling as layers, for the `Sequential` of Flax NNX, Flax Linen or Equinox.
+
+A layer holds the arguments of the function of the same name. It is immutable and hashable, and a
+pytree with no leaves. Like the functions, layers expect channels last: on Equinox's
+`[channels, height, width]`, pass `axes=(1, 2)`.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxpool import _adaptive, _fractional, _lp, _sliding, _unpool
+from jaxpool._arguments import OutputSizes, Padding, Sizes, is_sequence
+
+__all__ = [
+    "AdaptiveAvgPool",
+    "AdaptiveMaxPool",
+    "AvgPool",
+    "FractionalMaxPool",
+    "GlobalAvgPool",
+    "GlobalMaxPool",
+    "LpPool",
+    "MaxPool",
+    "MaxUnpool",
+    "MinPool",
+    "SumPool",
+]
+
+_Class = TypeVar("_Class", bound=type)
+
+
+@dataclass_transform(frozen_default=True)
+def _layer(cls: _Class) -> _Class:
+    jax.tree_util.register_static(dataclasses.dataclass(frozen=True)(cls))
+    return cls
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        value = value.tolist()
+    return tuple(map(_hashable, value)) if is_sequence(value) else value
+
+
+@_layer
+class _Layer:
+    _function: ClassVar[Callable[..., Any]]
+
+    _: KW_ONLY
+    axes: Sizes | None = None
+    backend: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, _hashable(value))
+
+    def __call__(self, inputs: ArrayLike, *, key: Any = None) -> Any:
+        """Pools `inputs`. Equinox passes a `key` to every layer; it is not used."""
+        return type(self)._function(inputs, **vars(self))
+
+
+@_layer
+class _Sliding(_Layer):
+    window_shape: Sizes
+    strides: Sizes | None = None
+    padding: Padding = "VALID"
+    _: KW_ONLY
+    dilation: Sizes = 1
+    ceil_mode: bool = False
+
+
+@_layer
+class _Extremum(_Sliding):
+    _: KW_ONLY
+    return_indices: bool = False
+    activation: str | None = None
+
+
+@_layer
+class MaxPool(_Extremum):
+    """`jaxpool.max_pool` as a layer."""
+
+    _function = _sliding.max_pool
+
+
+@_layer
+class MinPool(_Extremum):
+    """`jaxpool.min_pool` as a layer."""
+
+    _function = _sliding.min_pool
+
+
+@_layer
+class AvgPool(_Sliding):
+    """`jaxpool.avg_pool` as a layer."""
+
+    _function = _sliding.avg_pool
+
+    count_include_pad: bool = True
+    _: KW_ONLY
+    divisor_override: float | None = None
+    activation: str | None = None
+
+
+@_layer
+class SumPool(_Sliding):
+    """`jaxpool.sum_pool` as a layer."""
+
+    _function = _sliding.sum_pool
+
+    _: KW_ONLY
+    activation: str | None = None
+
+
+@_layer
+class LpPool(_Sliding):
+    """`jaxpool.lp_pool` as a layer."""
+
+    _function = _lp.lp_pool
+
+    _: KW_ONLY
+    p: float = 2.0
+
+
+@_layer
+class AdaptiveMaxPool(_Layer):
+    """`jaxpool.adaptive_max_pool` as a layer."""
+
+    _function = _adaptive.adaptive_max_pool
+
+    output_shape: OutputSizes
+    _: KW_ONLY
+    return_indices: bool = False
+
+
+@_layer
+class AdaptiveAvgPool(_Layer):
+    """`jaxpool.adaptive_avg_pool` as a layer."""
+
+    _function = _adaptive.adaptive_avg_pool
+
+    output_shape: OutputSizes
+
+
+@_layer
+class GlobalMaxPool(_Layer):
+    """`jaxpool.global_max_pool` as a layer."""
+
+    _function = _adaptive.global_max_pool
+
+    _: KW_ONLY
+    keepdims: bool = False
+
+
+@_layer
+class GlobalAvgPool(_Layer):
+    """`jaxpool.global_avg_pool` as a layer."""
+
+    _function = _adaptive.global_avg_pool
+
+    _: KW_ONLY
+    keepdims: bool = False
+
+
+@_layer
+class FractionalMaxPool(_Layer):
+    """`jaxpool.fractional_max_pool` as a layer."""
+
+    window_shape: Sizes
+    output_shape: Sizes
+    _: KW_ONLY
+    return_indices: bool = False
+
+    def __call__(self, inputs: ArrayLike, *, key: Any = None, rngs: Any = None) -> Any:
+        """Pools with `key`, or else with the "pooling" or default stream of NNX's `rngs`."""
+        if key is None and rngs is not None:
+            key = rngs["pooling"]()
+        return _fractional.fractional_max_pool(inputs, key=key, **vars(self))
+
+
+@_layer
+class MaxUnpool(_Layer):
+    """`jaxpool.max_unpool` as a layer. It can follow a pool with `return_indices=True`."""
+
+    output_shape: Sizes
+
+    def __call__(self, inputs: Any, indices: Any = None, *, key: Any = None) -> Any:
+        """Takes values and indices apart, as Flax passes them, or as a pair, as Equinox does."""
+        if indices is None and isinstance(inputs, tuple):
+            inputs, indices = inputs
+        return _unpool.max_unpool(inputs, indices, **vars(self))
