@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -38,6 +39,8 @@ MISSING_CUDA = (
     "JAXPOOL_CUDA=ON"
 )
 
+if _forced := os.environ.get("JAXPOOL_CPU_ISA"):
+    cpu.use_instruction_set(_forced.lower())
 _register(cpu.handlers(), "cpu")
 if cuda:
     _register(cuda.handlers(), "CUDA")

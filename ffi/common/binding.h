@@ -81,10 +81,11 @@ class Buffers {
   size_t count_;
 };
 
-// The exception in flight as an FFI error: none may cross into XLA.
-inline ffi::Error current_error(const std::string& target) {
+// No exception may cross into XLA.
+inline ffi::Error error_of(Op op, std::exception_ptr exception) {
+  const std::string target = kTargetNames[size_t(op)];
   try {
-    throw;
+    std::rethrow_exception(exception);
   } catch (const std::invalid_argument& error) {
     return ffi::Error::InvalidArgument(target + ": " + error.what());
   } catch (const std::bad_alloc&) {
@@ -120,7 +121,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
                   return Platform::run(
                       context, describe(op, attributes, Buffers(operands), Buffers(results)));
                 } catch (...) {
-                  return Platform::failure(current_error(kTargetNames[size_t(op)]));
+                  return Platform::failure(error_of(op, std::current_exception()));
                 }
               },
               Platform::kTraits)

@@ -39,6 +39,15 @@ constexpr int size_of(DType type) {
   }
 }
 
+// Calls `use` with a zero of the unsigned type of that size, for code that only moves elements.
+template <class Use>
+void visit_bits(int bytes, Use use) {
+  if (bytes == 1) return use(uint8_t{});
+  if (bytes == 2) return use(uint16_t{});
+  if (bytes == 4) return use(uint32_t{});
+  use(uint64_t{});
+}
+
 // The narrowest type that holds `count` offsets and "no winner".
 constexpr DType offset_type_for(int64_t count) {
   return count <= UINT8_MAX    ? DType::kU8

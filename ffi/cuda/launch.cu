@@ -38,8 +38,9 @@ template <class... Parameters>
 void launch(void (*entry)(Parameters...), Grid grid, cudaStream_t stream, Parameters... arguments) {
   if (grid.blocks > INT32_MAX) throw std::invalid_argument("the array is too large for one grid");
   if (grid.shared_bytes > 48 << 10) {
-    check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes),
-          "reserving shared memory");
+    check(
+        cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes),
+        "reserving shared memory");
   }
   void* addresses[] = {&arguments...};
   check(cudaLaunchKernel(entry, dim3(grid.blocks), dim3(grid.threads), addresses, grid.shared_bytes,

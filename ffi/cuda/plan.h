@@ -17,7 +17,8 @@ inline int64_t image_elements(const Geometry& geometry) {
 // Whether 32-bit kernels can take the problem, if need be a few images at a time.
 inline bool is_narrow(const Problem& problem, int64_t most_elements) {
   return image_elements(problem.geometry) <= most_elements && problem.geometry.in_pixels() > 0 &&
-         is_moderate(problem.divisor) && std::ranges::all_of(problem.geometry.axes, Ruler<int>::fits);
+         is_moderate(problem.divisor) &&
+         std::ranges::all_of(problem.geometry.axes, Ruler<int>::fits);
 }
 
 // Calls `use` on parts of at most `most_elements`, or of one image.
@@ -35,8 +36,10 @@ void for_each_part(const Problem& problem, int64_t most_elements, Use use) {
   for (int64_t first = 0; first < geometry.outer; first += step) {
     Problem part = problem;
     part.geometry.outer = lesser(step, geometry.outer - first);
-    part.source = advanced(problem.source, first * (problem.writes_input_shape() ? y_bytes : x_bytes));
-    part.result = advanced(problem.result, first * (problem.writes_input_shape() ? x_bytes : y_bytes));
+    part.source =
+        advanced(problem.source, first * (problem.writes_input_shape() ? y_bytes : x_bytes));
+    part.result =
+        advanced(problem.result, first * (problem.writes_input_shape() ? x_bytes : y_bytes));
     part.offsets = advanced(problem.offsets, first * y_elements * size_of(problem.offset_dtype));
     use(part);
   }
@@ -83,8 +86,9 @@ void run_indexing(Device& device, const Problem& problem) {
     claims = static_cast<uint32_t*>(device.scratch(greater(1, words) * sizeof *claims));
   }
   for_each_part(problem, most_elements, [&](const Problem& part) {
-    is_narrow(part, device.most_elements) ? launch_indexing<op, Bits, int>(device, part, claims)
-                                          : launch_indexing<op, Bits, int64_t>(device, part, claims);
+    is_narrow(part, device.most_elements)
+        ? launch_indexing<op, Bits, int>(device, part, claims)
+        : launch_indexing<op, Bits, int64_t>(device, part, claims);
   });
 }
 

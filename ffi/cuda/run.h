@@ -22,7 +22,8 @@ void run_as(Device& device, const Problem& problem);
 template <class Device>
 void run(Device& device, const Problem& problem) {
   if (problem.result_elements() == 0) return;
-  if (problem.op == Op::kGather || problem.op >= Op::kLocate) return run_as<Indexing>(device, problem);
+  if (problem.op == Op::kGather || problem.op >= Op::kLocate)
+    return run_as<Indexing>(device, problem);
   constexpr void (*kByDType[])(Device&, const Problem&) = {
       run_as<F64>,    run_as<F32>, run_as<BF16>, run_as<F16>, run_as<F8E4M3FN>,
       run_as<F8E5M2>, run_as<I8>,  run_as<U8>,   run_as<I32>};

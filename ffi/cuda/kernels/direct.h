@@ -72,7 +72,8 @@ struct DirectBackward {
     for_each_holder(0, input, 0, [&](Index d, Index plane_offset) {
       for_each_holder(1, input, plane_offset, [&](Index h, Index row_offset) {
         for_each_holder(2, input, row_offset, [&](Index w, Index offset) {
-          const Index index = windows.out_pixel(input.image, d, h, w) * windows.inner + input.channel;
+          const Index index =
+              windows.out_pixel(input.image, d, h, w) * windows.inner + input.channel;
           const auto values = load<N>(operands.source + index);
           if constexpr (op == Op::kSpread) {
             const auto denominator = windows.denominator(operands.divisor, d, h, w);

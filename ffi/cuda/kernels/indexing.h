@@ -105,9 +105,9 @@ void launch_indexing(Device& device, const Problem& problem, uint32_t* claims) {
     if (geometry.out_pixels() > kSizeLimit) {
       throw std::invalid_argument("the pooled axes must hold at most 2^31 indices");
     }
-    const Targets<Index> targets{static_cast<const int32_t*>(problem.offsets),
-                                 Divider<Index>(geometry.inner),
-                                 Divider<Index>(geometry.out_pixels()), Index(geometry.in_pixels())};
+    const Targets<Index> targets{
+        static_cast<const int32_t*>(problem.offsets), Divider<Index>(geometry.inner),
+        Divider<Index>(geometry.out_pixels()), Index(geometry.in_pixels())};
     device.clear(claims, geometry.in_elements() * sizeof *claims);
     if (op == Op::kUnpool) device.clear(result, geometry.in_elements() * sizeof *result);
     device.for_each(items, ClaimTargets<Index>{targets, claims});

@@ -27,7 +27,7 @@ namespace jaxpool::gpu {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kItemsPerBlock = 256;
-inline constexpr int kMostThreads = 512;  // in a block that cooperates
+inline constexpr int kMostThreads = 512;           // in a block that cooperates
 inline constexpr int kMostSharedBytes = 56 << 10;  // sm_75 allows 64 KB; four blocks fit on sm_90
 // Half the range of int32, which leaves room for positions a little outside an array.
 inline constexpr int64_t kMostElements = int64_t{1} << 30;
@@ -73,6 +73,8 @@ template <class T>
 JAXPOOL_DEVICE T most(T a, T b) {
   return a > b ? a : b;
 }
-JAXPOOL_DEVICE bool is_within(int position, int size) { return unsigned(position) < unsigned(size); }
+JAXPOOL_DEVICE bool is_within(int position, int size) {
+  return unsigned(position) < unsigned(size);
+}
 
 }  // namespace jaxpool::gpu

@@ -9,12 +9,14 @@
 
 namespace jaxpool::gpu {
 
-// How many neighbouring windows a thread reduces at once. Odd, so that threads meet different banks.
+// How many neighbouring windows a thread reduces at once. Odd, so that threads meet different
+// banks.
 inline constexpr int kRun = 5;
 
 // Reduces the kRun windows from `start` on. They share a core, which a scan extends backwards and
 // another forwards: window + 2 * kRun merges, not window * kRun. `read(i, digit)` is element `i`.
-// Offsets come out with this axis's digit, counted from each window's first element, times `weight`.
+// Offsets come out with this axis's digit, counted from each window's first element, times
+// `weight`.
 template <class Reducer, class Read>
 JAXPOOL_DEVICE void slide(const Reducer& reducer, typename Reducer::Partial (&results)[kRun],
                           int start, int window, int size, int weight, Read read) {
@@ -199,8 +201,9 @@ struct SeparableReduce {
       JAXPOOL_UNROLL
       for (int m = 0; m < kRun; ++m) {
         if (row + m >= planes.height.out) break;
-        reducer.template write<2>(results[m], uniform(denominator(row + m, column)),
-                                  StoreAt<int>{planes.out_index(tile.plane, row + m, column) + channel});
+        reducer.template write<2>(
+            results[m], uniform(denominator(row + m, column)),
+            StoreAt<int>{planes.out_index(tile.plane, row + m, column) + channel});
       }
     });
   }
@@ -218,8 +221,8 @@ struct SeparableReduce {
 
 // Windows in the same column that win in the same row have the same winner: the first best element
 // of that row. So each column of windows first adds its cotangents up by row, and then an element
-// looks through one row of those sums rather than through a whole square of windows. Offsets that no
-// forward pass could give may go astray, but stay inside the tile.
+// looks through one row of those sums rather than through a whole square of windows. Offsets that
+// no forward pass could give may go astray, but stay inside the tile.
 template <class T>
 struct SeparableScatter {
   using Wide = typename T::Wide;
@@ -234,7 +237,8 @@ struct SeparableScatter {
     return lesser(planes.width.out, size.columns + planes.width.window - 1);
   }
   static int64_t shared_bytes(const Planes& planes, TileSize size) {
-    return size.rows * held_columns_of(planes, size) * size.packs * (sizeof(Wide) + sizeof(int16_t));
+    return size.rows * held_columns_of(planes, size) * size.packs *
+           (sizeof(Wide) + sizeof(int16_t));
   }
 
   template <class Block>
@@ -251,7 +255,8 @@ struct SeparableScatter {
       const int window = first_window + held, channel = tile.pack + pack;
       if (channel >= planes.inner || window >= width.out) return;
       const int cell = held * tiling.size.packs + pack;
-      for (int r = 0; r < rows; ++r) sums[r * row_pitch + cell] = 0, targets[r * row_pitch + cell] = -1;
+      for (int r = 0; r < rows; ++r)
+        sums[r * row_pitch + cell] = 0, targets[r * row_pitch + cell] = -1;
       const int end = end_holder(height, tile.row + rows - 1);
       operands.offsets.template visit<2>([&](const auto* offsets) {
         JAXPOOL_UNROLL_BY(4)
@@ -279,7 +284,8 @@ struct SeparableScatter {
         const int cell = r * row_pitch + held * tiling.size.packs + pack;
         if (targets[cell] == c) total += sums[cell];
       }
-      operands.result[planes.in_index(tile.plane, tile.row + r, column) + channel] = T::narrow(total);
+      operands.result[planes.in_index(tile.plane, tile.row + r, column) + channel] =
+          T::narrow(total);
     });
   }
 
@@ -328,11 +334,12 @@ bool launch_separable_reduce(Device& device, const Problem& problem) {
                               [&](TileSize size) { return Kernel::shared_bytes(planes, size); });
   if (!size) return false;
   const Tiling tiling(*size, height.out, width.out, inner / N);
-  device.cooperate({tiling.blocks(count), threads_for(size->rows / kRun * size->columns * size->packs),
-                    int(Kernel::shared_bytes(planes, *size))},
-                   Kernel{Reducer(problem), planes, forward.height, forward.width, tiling,
-                          Divider<int>(size->columns / kRun), Divider<int>(size->columns),
-                          int(Kernel::held_rows_of(planes, *size))});
+  device.cooperate(
+      {tiling.blocks(count), threads_for(size->rows / kRun * size->columns * size->packs),
+       int(Kernel::shared_bytes(planes, *size))},
+      Kernel{Reducer(problem), planes, forward.height, forward.width, tiling,
+             Divider<int>(size->columns / kRun), Divider<int>(size->columns),
+             int(Kernel::held_rows_of(planes, *size))});
   return true;
 }
 

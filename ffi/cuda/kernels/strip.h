@@ -164,8 +164,8 @@ struct StripForward : Shape {
 // time to the input rows that they hold, and stores those that no later window reaches.
 template <Op op, class T, class Shape>
 struct StripBackward : Shape {
-  using Shape::kHeight, Shape::kRowStride, Shape::kWidth, Shape::kStride, Shape::kPixels;
   using Shape::kChannels, Shape::kInPixels, Shape::kPad;
+  using Shape::kHeight, Shape::kRowStride, Shape::kWidth, Shape::kStride, Shape::kPixels;
   // Besides its own `kPixels` windows, a thread meets some before and after them.
   static constexpr int kBefore = (kWidth - 1 - kPad) / kStride;
   static constexpr int kWindows = kBefore + (kInPixels - 1 + kPad) / kStride + 1;
@@ -180,7 +180,9 @@ struct StripBackward : Shape {
     int out_plane = strip.plane;
     const int d = Shape::kHasDepth ? grid.depth.pop(out_plane) : 0;
     const int first_window = strip.column * kPixels - kBefore;
-    const auto start_of = [&](int j) { return (first_window + j) * kStride - grid.planes.width.pad; };
+    const auto start_of = [&](int j) {
+      return (first_window + j) * kStride - grid.planes.width.pad;
+    };
 
     Factor across[kWindows];
     JAXPOOL_UNROLL
@@ -278,7 +280,8 @@ struct StripBackward : Shape {
 // Long strips share the most; short ones make enough threads to fill the device.
 inline int plan_rows_per_strip(int64_t rows, int64_t threads_per_row, bool overlaps) {
   constexpr int64_t kBusyThreads = 1 << 18;
-  const int64_t longest = std::clamp<int64_t>(rows * threads_per_row / kBusyThreads, 2, overlaps ? 8 : 4);
+  const int64_t longest =
+      std::clamp<int64_t>(rows * threads_per_row / kBusyThreads, 2, overlaps ? 8 : 4);
   return ceil_div(rows, ceil_div(rows, longest));
 }
 
@@ -292,9 +295,8 @@ bool launch_strips(Device& device, Problem problem) {
   constexpr bool kBackward = is_backward(op);
   const int64_t plane_count = planes.count * (kBackward ? depth.window : 1);
   const int rows = kBackward ? ceil_div(height.size + height.pad, Shape::kRowStride) : height.out;
-  const int columns = kBackward
-                          ? ceil_div(width.size + width.pad - Shape::kPad, Shape::kInPixels)
-                          : ceil_div(width.out, Shape::kPixels);
+  const int columns = kBackward ? ceil_div(width.size + width.pad - Shape::kPad, Shape::kInPixels)
+                                : ceil_div(width.out, Shape::kPixels);
   const int packs = inner / Shape::kChannels;
   const int64_t threads_per_row = plane_count * columns * packs;
   const int length = plan_rows_per_strip(rows, threads_per_row, Shape::kHeight > Shape::kRowStride);
@@ -325,7 +327,8 @@ bool try_row_strips(Device& device, const Problem& problem) {
   const Axis& width = problem.geometry.axes[2];
   return problem.geometry.inner == 1 && width.pad_low == kPad && width.size % N == 0 &&
          width.out * kStride <= width.size && is_aligned(problem, N) &&
-         launch_strips<op, T, StripShape<kWindow, kStride, kFlat, 1, N / kStride, kPad>>(device, problem);
+         launch_strips<op, T, StripShape<kWindow, kStride, kFlat, 1, N / kStride, kPad>>(device,
+                                                                                         problem);
 }
 
 template <Op op, class T, int kWindow, int kStride, bool kFlat, class Device>
@@ -336,7 +339,8 @@ bool try_strips_of(Device& device, const Problem& problem) {
   const auto matches = [](const Axis& axis) {
     return axis.window == kWindow && axis.stride == kStride && axis.size >= kWindow;
   };
-  if (!matches(width) || !(kFlat ? Planes::is_flat(problem.geometry) : matches(height))) return false;
+  if (!matches(width) || !(kFlat ? Planes::is_flat(problem.geometry) : matches(height)))
+    return false;
   if (depth.window > 1 && !StripShape<kWindow, kStride, kFlat, 1>::kHasDepth) return false;
 
   if (has_channel_vectors(problem, N)) {
@@ -362,9 +366,9 @@ template <Op op, Tuned T, class Device>
 bool try_strips(Device& device, const Problem& problem) {
   const Geometry& geometry = problem.geometry;
   const Axis& depth = geometry.axes[0];
-  const bool planes_are_partitioned =
-      Line::fits(depth) && depth.pad_low == 0 && depth.size == depth.out * depth.window &&
-      (depth.stride == depth.window || depth.out == 1);
+  const bool planes_are_partitioned = Line::fits(depth) && depth.pad_low == 0 &&
+                                      depth.size == depth.out * depth.window &&
+                                      (depth.stride == depth.window || depth.out == 1);
   // Kernels form the index of a few rows past the end, though they never use it.
   const int64_t longest_row = greater(geometry.axes[2].size, geometry.axes[2].out) * geometry.inner;
   if (!Planes::fits(geometry) || !planes_are_partitioned || geometry.offset_count() > UINT8_MAX ||

@@ -103,11 +103,16 @@ void launch_team(Device& device, const Problem& problem, Team team) {
   const int threads = teams * team_threads;
   const int64_t items = problem.geometry.out_elements() / kRead;
   device.cooperate(
-      {ceil_div(items, teams * team.abreast), threads, threads * int(sizeof(typename Writer::Partial))},
-      TeamForward<Reader, Writer, Index>{
-          Reader(problem), Writer(problem), {problem.geometry, problem.divisor_rule, kRead},
-          Divider<int>(team.abreast), Divider<int>(team.columns), Divider<int>(team.rows), teams,
-          Index(items)});
+      {ceil_div(items, teams * team.abreast), threads,
+       threads * int(sizeof(typename Writer::Partial))},
+      TeamForward<Reader, Writer, Index>{Reader(problem),
+                                         Writer(problem),
+                                         {problem.geometry, problem.divisor_rule, kRead},
+                                         Divider<int>(team.abreast),
+                                         Divider<int>(team.columns),
+                                         Divider<int>(team.rows),
+                                         teams,
+                                         Index(items)});
 }
 
 // Whether each window is one contiguous run of memory, as in channels-first global pooling.
@@ -169,9 +174,9 @@ bool try_team(Device& device, const Problem& problem) {
         !is_aligned(problem.result, 16)) {
       return false;
     }
-    device.for_each(
-        int(geometry.in_elements() / N),
-        WholeRowsBackward<op, T>{Operands<T>(with_constant_divisor(problem)), Divider<int>(length)});
+    device.for_each(int(geometry.in_elements() / N),
+                    WholeRowsBackward<op, T>{Operands<T>(with_constant_divisor(problem)),
+                                             Divider<int>(length)});
   } else if (pools_whole_rows(geometry) && length % N == 0 && is_aligned(problem.source, 16)) {
     Problem vectors = with_constant_divisor(problem);
     vectors.geometry.axes[2] = {length / N, 1, length / N};

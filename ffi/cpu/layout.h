@@ -1,0 +1,64 @@
+// Boxes of elements in row-major arrays [images, pooled axes..., channels].
+#pragma once
+
+#include <array>
+#include <numeric>
+#include <utility>
+
+#include "common/geometry.h"
+#include "cpu/kernels.h"
+
+namespace jaxpool::cpu {
+
+inline constexpr int kDims = kMaxAxes + 2, kChannel = kDims - 1;  // pooled axis `a` is `a + 1`
+
+// A size, a position or a pitch along each dimension.
+using Dims = std::array<int64_t, kDims>;
+
+inline int64_t volume(const Dims& shape) {
+  return shape[0] * shape[1] * shape[2] * shape[3] * shape[4];
+}
+
+inline Dims pitches_of(const Dims& shape) {
+  Dims pitches;
+  pitches[kChannel] = 1;
+  for (int dim = kChannel; dim > 0; --dim) pitches[dim - 1] = pitches[dim] * shape[dim];
+  return pitches;
+}
+
+inline int64_t index_of(const Dims& position, const Dims& pitches) {
+  return std::inner_product(position.begin(), position.end(), pitches.begin(), int64_t{0});
+}
+
+inline Dims in_shape(const Geometry& g) {
+  return {g.outer, g.axes[0].size, g.axes[1].size, g.axes[2].size, g.inner};
+}
+inline Dims out_shape(const Geometry& g) {
+  return {g.outer, g.axes[0].out, g.axes[1].out, g.axes[2].out, g.inner};
+}
+
+inline char* advanced(const void* array, int64_t elements, int element_bytes) {
+  return array ? static_cast<char*>(const_cast<void*>(array)) + elements * element_bytes : nullptr;
+}
+
+// Calls visit(at, rank, count) for each contiguous run of a box: its index in the array, its index
+// among the box's elements, and its length.
+template <class Visit>
+void for_each_run(Dims shape, const Dims& pitches, Visit visit) {
+  int64_t count = 1, rank = 0;
+  for (int dim = kChannel; dim >= 0 && (pitches[dim] == count || shape[dim] == 1); --dim) {
+    count *= std::exchange(shape[dim], 1);
+  }
+  if (count == 0) return;
+  for (Dims at{}; at[0] < shape[0]; ++at[0]) {
+    for (at[1] = 0; at[1] < shape[1]; ++at[1]) {
+      for (at[2] = 0; at[2] < shape[2]; ++at[2]) {
+        for (at[3] = 0; at[3] < shape[3]; ++at[3], rank += count) {
+          visit(index_of(at, pitches), rank, count);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace jaxpool::cpu

@@ -1,0 +1,88 @@
+// Kernels over runs of neighbouring elements, of any length.
+#pragma once
+
+#include <limits>
+
+#include "cpu/kernels.h"
+#include "cpu/simd/formats.h"
+
+namespace jaxpool::cpu::JAXPOOL_ISA {
+
+template <class Format>
+struct Converter {
+  using Bits = typename Format::Bits;
+  using Word = typename Format::Word;
+  using Number = typename Format::Number;
+  static constexpr int kLanes = kLanesOf<Vec<Word>>;
+
+  static void widen(const void* elements, void* sums, int64_t count) {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const auto bits = load_some<Vec<Word>>(static_cast<const Bits*>(elements) + i, count - i);
+      store_some(static_cast<Word*>(sums) + i, Vec<Word>(Format::widen(bits)), count - i);
+    }
+  }
+
+  static void narrow(const void* sums, void* elements, int64_t count) {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const auto numbers = load_some<Vec<Word>>(static_cast<const Word*>(sums) + i, count - i);
+      store_some(static_cast<Bits*>(elements) + i, Format::narrow(Vec<Number>(numbers)), count - i);
+    }
+  }
+
+  static void activate(Activation activation, void* elements, void* offsets, int offset_bytes,
+                       int64_t count) {
+    const bool is_capped = activation == Activation::kRelu6;
+    const Vec<Word> six = Format::narrow(splat<Vec<Number>>(6));
+    for (int64_t i = 0; i < count; i += kLanes) {
+      Bits* at = static_cast<Bits*>(elements) + i;
+      const auto bits = load_some<Vec<Word>>(at, count - i);
+      const auto numbers = Format::widen(bits);
+      const auto capped = is_capped ? Vec<Word>(numbers >= 6) : Vec<Word>{};
+      store_some(at, (bits & ~(Vec<Word>(numbers <= 0) | capped)) | (six & capped), count - i);
+      if (!offsets) continue;
+      const auto flat = ~Vec<Word>(numbers > 0) | capped;
+      visit_offsets(offsets, offset_bytes, [&](auto* winners) {
+        store_some(winners + i, load_some<Vec<Word>>(winners + i, count - i) | flat, count - i);
+      });
+    }
+  }
+};
+
+template <class Offset>
+void follow(const Trail& shared_trail, const Offset* offsets, uint32_t* positions, int64_t count) {
+  using Ints = Vec<int32_t>;
+  constexpr int kLanes = kLanesOf<Words>;
+  const Trail trail = shared_trail;
+  Words misses;
+  for (int lane = 0; lane < kLanes; ++lane) misses[lane] = trail.miss + (lane & trail.miss_spread);
+  float reciprocals[kMaxAxes];
+  for (int a = 0; a < kMaxAxes; ++a) reciprocals[a] = 1 / float(trail.axes[a].radix);
+
+  for (int64_t i = 0; i < count; i += kLanes) {
+    Words rest = load_some<Words>(offsets + i, count - i);
+    Words position = load<Words>(trail.bases + i) + trail.base;
+    auto is_inside = rest < trail.offset_count;
+    JAXPOOL_UNROLL
+    for (int a = kMaxAxes - 1; a >= 0; --a) {
+      if (a < trail.first_axis) break;
+      const Trail::Axis& axis = trail.axes[a];
+      Words digit = rest;
+      if (a > trail.first_axis) {
+        if constexpr (sizeof(Offset) == 4) {
+          rest /= axis.radix;
+        } else {  // the half keeps a 16-bit quotient further from an integer than any error
+          const Floats middle = __builtin_convertvector(Ints(rest), Floats) + 0.5f;
+          rest = Words(__builtin_convertvector(middle * reciprocals[a], Ints));
+        }
+        digit -= rest * axis.radix;
+      }
+      if (axis.dilation != 1) digit *= axis.dilation;
+      const Words coordinate = load<Words>(axis.firsts + i) + axis.first + digit;
+      is_inside &= coordinate < axis.extent;
+      position += coordinate * axis.pitch;
+    }
+    store_some(positions + i, is_inside ? position : misses, count - i);
+  }
+}
+
+}  // namespace jaxpool::cpu::JAXPOOL_ISA

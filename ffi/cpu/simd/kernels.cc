@@ -1,0 +1,97 @@
+// The table of one instruction set's kernels. CMake compiles this file once for each.
+#include "cpu/kernels.h"
+
+#include "cpu/simd/elementwise.h"
+#include "cpu/simd/passes.h"
+#include "cpu/simd/transpose.h"
+
+#define JAXPOOL_QUOTE(text) #text
+#define JAXPOOL_NAME(isa) JAXPOOL_QUOTE(isa)
+
+namespace jaxpool::cpu::JAXPOOL_ISA {
+namespace {
+
+template <class R>
+constexpr Reduction kReduction = {
+    .lanes = kLanesOf<typename R::Lanes>,
+    .partial_bytes = sizeof(typename R::Partial) / kLanesOf<typename R::Lanes>,
+    .direct = {{direct<R, kElements, kElements>, direct<R, kElements, kPartials>},
+               {direct<R, kPartials, kElements>, direct<R, kPartials, kPartials>}},
+    .scan = {{scan<R, kElements, kElements>, scan<R, kElements, kPartials>},
+             {scan<R, kPartials, kElements>, scan<R, kPartials, kPartials>}},
+    .walk = walk<R>,
+    .collect = {},
+};
+
+template <class Format>
+constexpr Reduction kFloatSum = [] {
+  Reduction sum = kReduction<Sum<Format>>;
+  sum.collect[0] = collect<Sum<Format>, uint8_t>;
+  sum.collect[1] = collect<Sum<Format>, uint16_t>;
+  return sum;
+}();
+
+// These tables are in the order of DType. `describe` has refused what is missing from them.
+template <template <class> class R>
+constexpr const Reduction* kExtrema[] = {
+    &kReduction<R<FloatOrder<double>>>,
+    &kReduction<R<FloatOrder<float>>>,
+    &kReduction<R<ShortFloatOrder<uint16_t>>>,
+    &kReduction<R<ShortFloatOrder<uint16_t>>>,
+    &kReduction<R<ShortFloatOrder<uint8_t>>>,
+    &kReduction<R<ShortFloatOrder<uint8_t>>>,
+    &kReduction<R<IntegerOrder<uint8_t, int16_t>>>,
+    &kReduction<R<IntegerOrder<uint8_t, int16_t>>>,
+    &kReduction<R<IntegerOrder<uint32_t, int32_t>>>,
+};
+
+constexpr const Reduction* kSums[] = {
+    &kFloatSum<Native<double>>,
+    &kFloatSum<Native<float>>,
+    &kFloatSum<BFloat16>,
+    &kFloatSum<Float16>,
+    &kFloatSum<Float8E4M3FN>,
+    &kFloatSum<Float8E5M2>,
+    nullptr,
+    nullptr,
+    &kReduction<Sum<Native<uint32_t>>>,  // which wraps around, as int32 must
+};
+
+template <class... Format>
+constexpr Conversions kConversionsOf[] = {
+    {Converter<Format>::widen, Converter<Format>::narrow, Converter<Format>::activate}...};
+
+const Reduction& reduction(Op op, DType dtype) {
+  return *(op == Op::kExtremum          ? kExtrema<Extremum>
+           : op == Op::kExtremumOffsets ? kExtrema<Winner>
+                                        : kSums)[int(dtype)];
+}
+
+const Conversions& conversions(DType dtype) {
+  return kConversionsOf<Native<double>, Native<float>, BFloat16, Float16, Float8E4M3FN, Float8E5M2,
+                        Byte<int8_t>, Byte<uint8_t>, Native<int32_t>>[int(dtype)];
+}
+
+template <int kLanes = kVectorBytes / 2, int kBytes = kVectorBytes / kLanes>
+Transposes transposes(int element_bytes, int lanes) {
+  if constexpr (kLanes > kVectorBytes / 8) {
+    if (lanes < kLanes) return transposes<kLanes / 2>(element_bytes, lanes);
+  }
+  if constexpr (kBytes > 1) {
+    if (element_bytes < kBytes) return transposes<kLanes, kBytes / 2>(element_bytes, lanes);
+  }
+  using Chosen = Transposer<Unsigned<kBytes>, kLanes>;
+  return {Chosen::interleave, Chosen::separate};
+}
+
+void follow_any(const Trail& trail, const void* offsets, uint32_t* positions, int64_t count) {
+  visit_offsets(offsets, trail.offset_bytes,
+                [&](const auto* typed) { follow(trail, typed, positions, count); });
+}
+
+}  // namespace
+
+extern const InstructionSet kKernels = {JAXPOOL_NAME(JAXPOOL_ISA), reduction, conversions,
+                                        transposes<>, follow_any};
+
+}  // namespace jaxpool::cpu::JAXPOOL_ISA

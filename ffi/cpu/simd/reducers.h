@@ -1,0 +1,212 @@
+// What is computed over a window, apart from how a kernel walks it. A reducer provides
+//   Bits, Lanes                an element as stored, and a vector of them as loaded
+//   lift(lanes), lower(partial)    from elements to a Partial and back
+//   nothing()                  the Partial of an empty window
+//   merge(earlier, later)
+//   shifted(partial, by)       the same Partial with its offsets moved
+//   divided(partial, divisor)
+#pragma once
+
+#include <limits>
+
+#include "cpu/kernels.h"
+#include "cpu/simd/formats.h"
+
+namespace jaxpool::cpu::JAXPOOL_ISA {
+
+// An *order* turns elements into keys, of which the greatest wins. For a minimum it reverses them.
+
+template <class T>
+struct FloatOrder {
+  using Bits = Unsigned<sizeof(T)>;
+  using Lanes = Vec<Bits>;
+  using Keys = Vec<T>;
+
+  explicit FloatOrder(const Pass& pass) : flip_(splat<Lanes>(Bits(pass.minimum) << kSignBit)) {}
+
+  template <bool>
+  JAXPOOL_INLINE Keys encode(Lanes bits) const {
+    return Keys(bits ^ flip_);
+  }
+  JAXPOOL_INLINE Lanes decode(Keys keys) const { return Lanes(keys) ^ flip_; }
+  JAXPOOL_INLINE Keys lowest() const { return splat<Keys>(-std::numeric_limits<T>::infinity()); }
+
+  // NaN beats every number, and nothing beats NaN.
+  JAXPOOL_INLINE auto beats(Keys later, Keys earlier) const {
+    return ~(later <= earlier) & (earlier == earlier);
+  }
+  JAXPOOL_INLINE Keys greatest(Keys earlier, Keys later) const {
+    return Keys(Lanes(later > earlier ? later : earlier) | Lanes(later != later));
+  }
+
+ private:
+  static constexpr int kSignBit = 8 * sizeof(T) - 1;
+  Lanes flip_;
+};
+
+template <class Stored, class Key>
+struct IntegerOrder {
+  using Bits = Stored;
+  using Lanes = Vec<std::make_unsigned_t<Key>>;
+  using Keys = Vec<Key>;
+
+  explicit IntegerOrder(const Pass& pass)
+      : flip_(splat<Lanes>(Bits((pass.dtype == DType::kI8 ? 0x80 : 0) ^ -int(pass.minimum)))) {}
+
+  template <bool>
+  JAXPOOL_INLINE Keys encode(Lanes bits) const {
+    return Keys(bits ^ flip_);
+  }
+  JAXPOOL_INLINE Lanes decode(Keys keys) const { return Lanes(keys) ^ flip_; }
+  JAXPOOL_INLINE Keys lowest() const {
+    return splat<Keys>(sizeof(Bits) == 1 ? 0 : std::numeric_limits<Key>::min());
+  }
+  JAXPOOL_INLINE auto beats(Keys later, Keys earlier) const { return later > earlier; }
+  JAXPOOL_INLINE Keys greatest(Keys earlier, Keys later) const {
+    return later > earlier ? later : earlier;
+  }
+
+ private:
+  Lanes flip_;
+};
+
+// Floats of 8 and 16 bits, compared as 16-bit integers. Complementing the magnitude of negative
+// ones sorts them, with NaN at both ends. A bias then wraps the low end around to the top.
+template <class Stored>
+struct ShortFloatOrder {
+  using Bits = Stored;
+  using Lanes = Vec<uint16_t>;
+  using Keys = Vec<int16_t>;
+
+  explicit ShortFloatOrder(const Pass& pass) {
+    const int largest = pass.dtype == DType::kBF16       ? 0x7f80
+                        : pass.dtype == DType::kF8E4M3FN ? 0x7e00
+                                                         : 0x7c00;
+    const int bias = 0x7fff - largest;
+    flip_ = splat<Lanes>(pass.minimum ? 0xffff : 0);
+    bias_ = splat<Lanes>(uint16_t(bias));
+    negative_zero_ = Keys(~bias_);
+    nan_ = splat<Keys>(int16_t(largest + (1 << kShift) - bias));
+  }
+
+  // Where it matters which NaN wins, they must all tie.
+  template <bool kTiesNans>
+  JAXPOOL_INLINE Keys encode(Lanes bits) const {
+    const Keys keys = Keys((sorted(bits << kShift) ^ flip_) - bias_), nan = nan_;
+    return kTiesNans ? (keys < nan ? keys : nan) : keys;
+  }
+  JAXPOOL_INLINE Lanes decode(Keys keys) const {
+    return (sorted((Lanes(keys) + bias_) ^ flip_) | Lanes(keys == nan_)) >> kShift;
+  }
+  JAXPOOL_INLINE Keys lowest() const { return splat<Keys>(INT16_MIN); }
+
+  // -0 lies just below 0, but must tie with it.
+  JAXPOOL_INLINE auto beats(Keys later, Keys earlier) const {
+    return later > earlier - (earlier == negative_zero_);
+  }
+  JAXPOOL_INLINE Keys greatest(Keys earlier, Keys later) const {
+    return beats(later, earlier) ? later : earlier;
+  }
+
+ private:
+  static constexpr int kShift = 16 - 8 * sizeof(Stored);
+  static JAXPOOL_INLINE Lanes sorted(Lanes bits) { return bits ^ Lanes(Keys(bits) >> 15) >> 1; }
+
+  Lanes flip_, bias_;
+  Keys negative_zero_, nan_;
+};
+
+template <class Order>
+struct Extremum : Order {
+  using Order::Order;
+  using typename Order::Lanes;
+  using Partial = typename Order::Keys;
+  static constexpr bool kHasOffsets = false;
+
+  JAXPOOL_INLINE Partial lift(Lanes bits) const { return this->template encode<false>(bits); }
+  JAXPOOL_INLINE Lanes lower(Partial partial) const { return this->decode(partial); }
+  JAXPOOL_INLINE Partial nothing() const { return this->lowest(); }
+  JAXPOOL_INLINE Partial merge(Partial earlier, Partial later) const {
+    return this->greatest(earlier, later);
+  }
+  static JAXPOOL_INLINE Partial shifted(Partial partial, uint32_t) { return partial; }
+  static JAXPOOL_INLINE Partial divided(Partial partial, double) { return partial; }
+};
+
+// Offsets are never compared, so they may wrap around on the way.
+template <class Order>
+struct Winner : Order {
+  using Order::Order;
+  using typename Order::Lanes;
+  static constexpr bool kHasOffsets = true;
+
+  struct Partial {
+    typename Order::Keys keys;
+    Lanes offsets;
+  };
+
+  JAXPOOL_INLINE Partial lift(Lanes bits) const {
+    return {this->template encode<true>(bits), Lanes{}};
+  }
+  JAXPOOL_INLINE Lanes lower(Partial partial) const { return this->decode(partial.keys); }
+  JAXPOOL_INLINE Partial nothing() const { return {this->lowest(), ~Lanes{}}; }
+  JAXPOOL_INLINE Partial merge(Partial earlier, Partial later) const {
+    const auto wins = this->beats(later.keys, earlier.keys);
+    return {wins ? later.keys : earlier.keys, wins ? later.offsets : earlier.offsets};
+  }
+  static JAXPOOL_INLINE Partial shifted(Partial partial, uint32_t by) {
+    return {partial.keys, partial.offsets + LaneOf<Lanes>(by)};
+  }
+  static JAXPOOL_INLINE Partial divided(Partial partial, double) { return partial; }
+};
+
+template <class Format>
+struct Sum {
+  using Bits = typename Format::Bits;
+  using Number = typename Format::Number;
+  static constexpr int kParts = sizeof(Bits) < 4 ? 2 : 1;
+  using Lanes = Vec<Unsigned<sizeof(Number) / kParts>>;
+  static constexpr bool kHasOffsets = false;
+
+  struct Partial {
+    Vec<Number> totals[kParts];
+  };
+
+  explicit Sum(const Pass&) {}
+
+  static JAXPOOL_INLINE Partial lift(Lanes bits) {
+    Partial partial;
+    if constexpr (kParts == 2) {
+      Format::widen_pair(bits, partial.totals);
+    } else {
+      partial.totals[0] = Format::widen(bits);
+    }
+    return partial;
+  }
+  static JAXPOOL_INLINE Lanes lower(Partial partial) {
+    if constexpr (kParts == 2) {
+      return Format::narrow_pair(partial.totals);
+    } else {
+      return Format::narrow(partial.totals[0]);
+    }
+  }
+  static JAXPOOL_INLINE Partial nothing() { return {}; }
+  static JAXPOOL_INLINE Partial merge(Partial earlier, Partial later) {
+    JAXPOOL_UNROLL
+    for (int i = 0; i < kParts; ++i) earlier.totals[i] += later.totals[i];
+    return earlier;
+  }
+  static JAXPOOL_INLINE Partial shifted(Partial partial, uint32_t) { return partial; }
+
+  // A true division, so that the mean of equal values is that value.
+  static JAXPOOL_INLINE Partial divided(Partial partial, double divisor) {
+    if constexpr (std::is_floating_point_v<Number>) {
+      if (divisor == 1) return partial;
+      JAXPOOL_UNROLL
+      for (int i = 0; i < kParts; ++i) partial.totals[i] /= Number(divisor);
+    }
+    return partial;
+  }
+};
+
+}  // namespace jaxpool::cpu::JAXPOOL_ISA

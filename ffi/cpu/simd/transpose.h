@@ -1,0 +1,119 @@
+// Between rows and vectors that hold one element of each row.
+//
+// Loads and stores move 16 bytes, so they do the part that crosses the halves of a register, and
+// shuffles stay within 16 bytes, where every instruction set has a cheap one.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace jaxpool::cpu::JAXPOOL_ISA {
+
+template <class T, int kLanes>
+class Transposer {
+ public:
+  static void interleave(const void* array, const int64_t* rows, int64_t at, void* vectors,
+                         int64_t count) {
+    const T* from = static_cast<const T*>(array) + at;
+    T* to = static_cast<T*>(vectors);
+    if (count < kColumns) {
+      return for_each_element(count,
+                              [&](int r, int64_t i) { to[i * kLanes + r] = from[rows[r] + i]; });
+    }
+    for_each_block(count, [&](int64_t i) JAXPOOL_INLINE {
+      Register block[kRegisters];
+      JAXPOOL_UNROLL
+      for (int r = 0; r < kRegisters; ++r) block[r] = join<kPieces>(from + i, rows + r);
+      rotate<kRegisters>(block);
+      JAXPOOL_UNROLL
+      for (int r = 0; r < kRegisters; ++r) store(to + i * kLanes + r * kWidth, block[r]);
+    });
+  }
+
+  static void separate(void* array, const int64_t* rows, int64_t at, const void* vectors,
+                       int64_t count) {
+    const T* from = static_cast<const T*>(vectors);
+    T* to = static_cast<T*>(array) + at;
+    if (count < kColumns) {
+      return for_each_element(count,
+                              [&](int r, int64_t i) { to[rows[r] + i] = from[i * kLanes + r]; });
+    }
+    for_each_block(count, [&](int64_t i) JAXPOOL_INLINE {
+      Register block[kRegisters];
+      JAXPOOL_UNROLL
+      for (int r = 0; r < kRegisters; ++r)
+        block[r] = load<Register>(from + i * kLanes + r * kWidth);
+      rotate<kColumns>(block);
+      JAXPOOL_UNROLL
+      for (int r = 0; r < kRegisters; ++r) split<kPieces>(to + i, rows + r, block[r]);
+    });
+  }
+
+ private:
+  static constexpr int kColumns = 16 / sizeof(T);
+  static constexpr int kRegisters = kLanes < kColumns ? kLanes : kColumns;
+  static constexpr int kPieces = kLanes / kRegisters, kWidth = kColumns * kPieces;
+  using Register = Vec<T, kWidth>;
+
+  template <class Visit>
+  static void for_each_element(int64_t count, Visit visit) {
+    for (int64_t i = 0; i < count; ++i) {
+      for (int r = 0; r < kLanes; ++r) visit(r, i);
+    }
+  }
+
+  // The last block overlaps the one before it.
+  template <class Visit>
+  static JAXPOOL_INLINE void for_each_block(int64_t count, Visit visit) {
+    for (int64_t i = 0; i < count; i += kColumns)
+      visit(i + kColumns > count ? count - kColumns : i);
+  }
+
+  // Piece `p` of a register belongs to the row kRegisters * p further on.
+  template <int pieces>
+  static JAXPOOL_INLINE Vec<T, kColumns * pieces> join(const T* column, const int64_t* rows) {
+    if constexpr (pieces == 1) {
+      return load<Vec<T, kColumns>>(column + *rows);
+    } else {
+      return concatenate(join<pieces / 2>(column, rows),
+                         join<pieces / 2>(column, rows + kRegisters * pieces / 2));
+    }
+  }
+
+  template <int pieces>
+  static JAXPOOL_INLINE void split(T* column, const int64_t* rows, Vec<T, kColumns * pieces> v) {
+    if constexpr (pieces == 1) {
+      store(column + *rows, v);
+    } else {
+      split<pieces / 2>(column, rows, half<0>(v));
+      split<pieces / 2>(column, rows + kRegisters * pieces / 2, half<1>(v));
+    }
+  }
+
+  template <int kHalf>
+  static JAXPOOL_INLINE Register zip(Register a, Register b) {
+    return [&]<size_t... i>(std::index_sequence<i...>) JAXPOOL_INLINE {
+      return __builtin_shufflevector(
+          a, b,
+          (i / kColumns * kColumns + kHalf * kColumns / 2 + i % kColumns / 2 + i % 2 * kWidth)...);
+    }(std::make_index_sequence<kWidth>());
+  }
+
+  // A perfect shuffle moves the top bit of every element's index to the bottom. This moves the top
+  // digit in base `radix`.
+  template <int radix>
+  static JAXPOOL_INLINE void rotate(Register (&block)[kRegisters]) {
+    if constexpr (radix > 1) {
+      Register next[kRegisters];
+      JAXPOOL_UNROLL
+      for (int r = 0; r < kRegisters / 2; ++r) {
+        next[2 * r] = zip<0>(block[r], block[r + kRegisters / 2]);
+        next[2 * r + 1] = zip<1>(block[r], block[r + kRegisters / 2]);
+      }
+      JAXPOOL_UNROLL
+      for (int r = 0; r < kRegisters; ++r) block[r] = next[r];
+      rotate<radix / 2>(block);
+    }
+  }
+};
+
+}  // namespace jaxpool::cpu::JAXPOOL_ISA

@@ -1,0 +1,174 @@
+// The compiler's vector types, and the few operations that it does not spell well by itself.
+//
+// Everything under simd/ lives in the namespace JAXPOOL_ISA, so that the linker cannot mix the
+// copies that are compiled for different instruction sets.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#ifdef __SSE4_1__
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define JAXPOOL_INLINE __attribute__((always_inline))
+#define JAXPOOL_UNROLL _Pragma("GCC unroll 32")
+
+namespace jaxpool::cpu::JAXPOOL_ISA {
+
+inline constexpr int kVectorBytes = JAXPOOL_VECTOR_BYTES;
+
+template <class T, int N>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(sizeof(T) * N)));
+};
+template <class T, int N = kVectorBytes / sizeof(T)>
+using Vec = typename VectorOf<T, N>::Type;
+
+template <class V>
+using LaneOf = std::remove_cvref_t<decltype(std::declval<V>()[0])>;
+template <class V>
+inline constexpr int kLanesOf = sizeof(V) / sizeof(LaneOf<V>);
+
+template <size_t bytes>
+using Unsigned = std::tuple_element_t<std::countr_zero(bytes),
+                                      std::tuple<uint8_t, uint16_t, uint32_t, uint64_t>>;
+
+// `x - 0` is `x` for every float, -0 included.
+template <class V>
+JAXPOOL_INLINE inline V splat(LaneOf<V> x) {
+  return x - V{};
+}
+
+template <class V>
+JAXPOOL_INLINE inline V load(const void* address) {
+  V vector;
+  memcpy(&vector, address, sizeof vector);
+  return vector;
+}
+
+template <class V>
+JAXPOOL_INLINE inline void store(void* address, V vector) {
+  memcpy(address, &vector, sizeof vector);
+}
+
+template <int kWhich, class V>
+JAXPOOL_INLINE inline Vec<LaneOf<V>, kLanesOf<V> / 2> half(V v) {
+  return [&]<size_t... i>(std::index_sequence<i...>) JAXPOOL_INLINE {
+    return __builtin_shufflevector(v, v, (kWhich * sizeof...(i) + i)...);
+  }(std::make_index_sequence<kLanesOf<V> / 2>());
+}
+
+template <class V>
+JAXPOOL_INLINE inline Vec<LaneOf<V>, 2 * kLanesOf<V>> concatenate(V low, V high) {
+  using Result = Vec<LaneOf<V>, 2 * kLanesOf<V>>;
+  // GCC would load the high half into a register first.
+#ifdef __AVX2__
+  if constexpr (sizeof(V) == 16) return Result(_mm256_set_m128i(__m128i(high), __m128i(low)));
+#endif
+  return [&]<size_t... i>(std::index_sequence<i...>) JAXPOOL_INLINE {
+    return Result(__builtin_shufflevector(low, high, i...));
+  }(std::make_index_sequence<2 * kLanesOf<V>>());
+}
+
+// The low bytes of a value in a register of another size. Any further bytes are 0.
+template <class To, class From>
+JAXPOOL_INLINE inline To low_bytes(From from) {
+  if constexpr (sizeof(From) < sizeof(To)) {
+    return To(Vec<Unsigned<sizeof(From)>, sizeof(To) / sizeof(From)>{Unsigned<sizeof(From)>(from)});
+  } else {
+    return load<To>(&from);
+  }
+}
+
+// Unsigned lanes in another width. Narrowing keeps their low bits.
+template <class To, class V>
+JAXPOOL_INLINE inline Vec<To, kLanesOf<V>> resize(V v) {
+  using Result = Vec<To, kLanesOf<V>>;
+  constexpr size_t from = sizeof(LaneOf<V>), to = sizeof(To);
+  // GCC converts in halves, or lane by lane, where x86 has one instruction.
+  [[maybe_unused]] constexpr auto is = [](size_t a, size_t b, size_t bytes) {
+    return from == a && to == b && (to > from ? sizeof(Result) : sizeof(V)) == bytes;
+  };
+#ifdef __AVX512BW__
+  if constexpr (is(1, 2, 64)) return Result(_mm512_cvtepu8_epi16(__m256i(v)));
+  if constexpr (is(1, 4, 64)) return Result(_mm512_maskz_cvtepu8_epi32(0xffff, __m128i(v)));
+  if constexpr (is(2, 4, 64)) return Result(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(v)));
+  if constexpr (is(2, 1, 64)) return Result(_mm512_maskz_cvtepi16_epi8(~0u, __m512i(v)));
+  if constexpr (is(4, 1, 64)) return Result(_mm512_maskz_cvtepi32_epi8(0xffff, __m512i(v)));
+  if constexpr (is(4, 2, 64)) return Result(_mm512_maskz_cvtepi32_epi16(0xffff, __m512i(v)));
+#endif
+#ifdef __AVX2__
+  if constexpr (is(1, 2, 32)) return Result(_mm256_cvtepu8_epi16(__m128i(v)));
+  if constexpr (is(1, 4, 32)) return Result(_mm256_cvtepu8_epi32(low_bytes<__m128i>(v)));
+  if constexpr (is(2, 4, 32)) return Result(_mm256_cvtepu16_epi32(__m128i(v)));
+  if constexpr (is(2, 1, 32) || is(4, 1, 32) || is(4, 2, 32)) {
+    const auto kept = __m256i(v & To(-1));
+    const __m128i low = _mm256_castsi256_si128(kept), high = _mm256_extracti128_si256(kept, 1);
+    const __m128i packed = from == 2 ? _mm_packus_epi16(low, high) : _mm_packus_epi32(low, high);
+    return low_bytes<Result>(from == 2 * to ? packed : _mm_packus_epi16(packed, packed));
+  }
+#endif
+#ifdef __SSE4_1__
+  if constexpr (is(1, 2, 16)) return Result(_mm_cvtepu8_epi16(low_bytes<__m128i>(v)));
+  if constexpr (is(1, 4, 16)) return Result(_mm_cvtepu8_epi32(low_bytes<__m128i>(v)));
+  if constexpr (is(2, 4, 16)) return Result(_mm_cvtepu16_epi32(low_bytes<__m128i>(v)));
+  if constexpr (is(4, 1, 16)) {
+    return low_bytes<Result>(_mm_shuffle_epi8(__m128i(v), _mm_set1_epi32(0x0c080400)));
+  }
+#endif
+  return __builtin_convertvector(v, Result);
+}
+
+// A vector V from and to narrower unsigned elements.
+template <class V, class Element>
+JAXPOOL_INLINE inline V load_as(const Element* address) {
+  return resize<LaneOf<V>>(load<Vec<Element, kLanesOf<V>>>(address));
+}
+
+template <class Element, class V>
+JAXPOOL_INLINE inline void store_as(Element* address, V vector) {
+  store(address, resize<Element>(vector));
+}
+
+// The same for the end of a run, where only `count` elements may be left.
+template <class V, class Element>
+JAXPOOL_INLINE inline V load_some(const Element* address, int64_t count) {
+  if (count >= kLanesOf<V>) [[likely]] {
+    return load_as<V>(address);
+  }
+  Element padded[kLanesOf<V>] = {};
+  memcpy(padded, address, size_t(count) * sizeof(Element));
+  return load_as<V>(padded);
+}
+
+template <class Element, class V>
+JAXPOOL_INLINE inline void store_some(Element* address, V vector, int64_t count) {
+  if (count >= kLanesOf<V>) [[likely]] {
+    return store_as(address, vector);
+  }
+  Element padded[kLanesOf<V>];
+  store_as(padded, vector);
+  memcpy(address, padded, size_t(count) * sizeof(Element));
+}
+
+// Calls `use` with a pointer to offsets of `bytes` bytes. Types wider than kWidest are left out.
+template <size_t kWidest = 4, class Use>
+JAXPOOL_INLINE inline void visit_offsets(const void* offsets, int bytes, Use use) {
+  void* data = const_cast<void*>(offsets);
+  if (bytes == 1) [[likely]] {
+    use(static_cast<uint8_t*>(data));
+  } else if (kWidest == 2 || bytes == 2) {
+    use(static_cast<uint16_t*>(data));
+  } else if constexpr (kWidest > 2) {
+    use(static_cast<uint32_t*>(data));
+  }
+}
+
+}  // namespace jaxpool::cpu::JAXPOOL_ISA
