@@ -35,7 +35,7 @@ def compare(backend, calls, x, spec, types=(AxisType.Explicit,) * 2, tolerance=1
 
 
 def largest_array(executable):
-    open("/tmp/p-hlo.txt","w").write(executable.as_text())
+    open("/tmp/p-hlo.txt", "w").write(executable.as_text())
     shapes = re.findall(r"\bf32\[([\d,]+)\]", executable.as_text())
     return max(np.prod(list(map(int, shape.split(",")))) for shape in shapes)
 
@@ -152,9 +152,15 @@ def test_random_geometries(backend, data):
     def draw(low, high):
         return data.draw(st.integers(low, high))
 
-    size, out, window, stride, dilation = 4 * draw(1, 4), 4 * draw(1, 3), *map(draw, [1] * 3, [6, 4, 3])
+    size, out, window, stride, dilation = (
+        4 * draw(1, 4),
+        4 * draw(1, 3),
+        *map(draw, [1] * 3, [6, 4, 3]),
+    )
     low = draw(-3, 8)
     # Anything short of a whole stride more or less gives `out` windows in one mode or the other.
-    high = (out - 1) * stride + (window - 1) * dilation + 1 - size - low + draw(1 - stride, stride - 1)
+    high = (
+        (out - 1) * stride + (window - 1) * dilation + 1 - size - low + draw(1 - stride, stride - 1)
+    )
     options = {"padding": [(low, high)], "dilation": dilation, "ceil_mode": bool(draw(0, 1))}
     compare(backend, edge_rules(window, stride, **options), tied(2, size, 3), ROWS)

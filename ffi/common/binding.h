@@ -98,8 +98,7 @@ inline ffi::Error error_of(Op op, std::exception_ptr exception) {
 // The handler of one op. A Platform provides
 //   Context                       what to ask XLA for: a thread pool, a stream
 //   kTraits                       an initializer list of ffi::Traits
-//   run(context, problem)         which may throw
-//   failure(error)                the error, as the type that `run` returns
+//   run(context, problem)         which may throw, and whose result an ffi::Error converts to
 template <class Platform, Op op>
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
   static const auto* handler =
@@ -115,13 +114,14 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
           .template Attr<double>(kAttributeNames[5])
           .To(
               [](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                 int64_t first_axis, ffi::Span<const int64_t> axes, auto... options) {
+                 int64_t first_axis, ffi::Span<const int64_t> axes,
+                 auto... options) -> decltype(Platform::run(context, {})) {
                 try {
                   const Attributes attributes{first_axis, {axes.begin(), axes.size()}, options...};
                   return Platform::run(
                       context, describe(op, attributes, Buffers(operands), Buffers(results)));
                 } catch (...) {
-                  return Platform::failure(error_of(op, std::current_exception()));
+                  return error_of(op, std::current_exception());
                 }
               },
               Platform::kTraits)

@@ -45,6 +45,8 @@ struct Axis {
   int64_t pad_high = 0;
   bool adaptive = false;  // window `o` is [floor(o * size / out), ceil((o + 1) * size / out))
 
+  bool operator==(const Axis&) const = default;
+
   JAXPOOL_HD constexpr int64_t extent() const { return (window - 1) * dilation + 1; }
 
   // One past the last real element.
@@ -106,6 +108,8 @@ struct Geometry {
   int64_t outer = 1;
   Axis axes[kMaxAxes];
   int64_t inner = 1;
+
+  bool operator==(const Geometry&) const = default;
 
   JAXPOOL_HD constexpr int64_t in_pixels() const {
     return axes[0].size * axes[1].size * axes[2].size;

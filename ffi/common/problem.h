@@ -40,6 +40,8 @@ struct Problem {
   void* result = nullptr;
   void* offsets = nullptr;  // or indices; written by kExtremumOffsets only
 
+  bool operator==(const Problem&) const = default;
+
   constexpr bool writes_input_shape() const {
     return op == Op::kScatter || op == Op::kSpread || op == Op::kUnpool;
   }

@@ -1,4 +1,4 @@
-add_library(jaxpool_cpu STATIC crew.cc following.cc instruction_sets.cc pooling.cc stage.cc
+add_library(jaxpool_cpu STATIC crew.cc following.cc instruction_sets.cc pipeline.cc pooling.cc rows.cc stage.cc
             strategy.cc tiling.cc unpooling.cc)
 target_link_libraries(jaxpool_cpu PUBLIC jaxpool_common)
 
@@ -7,7 +7,7 @@ function(jaxpool_add_instruction_set name bytes)
   add_library(jaxpool_${name} OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/simd/kernels.cc)
   target_link_libraries(jaxpool_${name} PRIVATE jaxpool_common)
   target_compile_definitions(jaxpool_${name} PRIVATE JAXPOOL_ISA=${name} JAXPOOL_VECTOR_BYTES=${bytes})
-  target_compile_options(jaxpool_${name} PRIVATE $<$<CONFIG:Release>:-O2> -ffp-contract=off -Wno-psabi ${ARGN})
+  target_compile_options(jaxpool_${name} PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O2> -ffp-contract=off -Wno-psabi ${ARGN})
   target_sources(jaxpool_cpu PRIVATE $<TARGET_OBJECTS:jaxpool_${name}>)
 endfunction()
 

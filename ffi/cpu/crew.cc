@@ -3,11 +3,14 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cfenv>
+#include <optional>
 #include <vector>
 
 #include "cpu/job.h"
+#include "cpu/scratch.h"
 
 #ifdef __SSE__
 #include <xmmintrin.h>
@@ -74,11 +77,13 @@ class Crew {
     };
     try {
       const ExactSubnormals exact;
-      job_->work(std::ref(next));
+      const auto worker = job_->worker();
+      while (const auto task = next()) worker->run(*task);
     } catch (...) {
       while (next()) continue;
       if (taken > 0 && !has_failed_.exchange(true)) error_ = std::current_exception();
     }
+    Scratch::trim();
     if (taken > 0 && (unfinished_ -= taken) == 0) done_(error_);
   }
 
@@ -96,21 +101,59 @@ class Crew {
   std::function<void(std::exception_ptr)> done_;
 };
 
+int64_t useful_threads(const Problem& problem) {
+  const int64_t elements = problem.geometry.in_elements() + problem.geometry.out_elements();
+  return elements / (kBytesPerThread / greater(size_of(problem.dtype), 2));
+}
+
+// Planning a small call takes longer than running it, so each thread keeps its last few plans.
+struct Plan {
+  std::unique_ptr<Job> job;
+  std::unique_ptr<Worker> worker;
+};
+
+Plan& recent_plan(const Problem& problem, const InstructionSet& isa) {
+  static thread_local std::array<Plan, 8> plans;
+  auto found = std::ranges::find_if(plans, [&](Plan& plan) {
+    if (!plan.worker || &plan.job->isa != &isa) return false;
+    Problem& known = plan.job->problem;
+    known.source = problem.source, known.result = problem.result, known.offsets = problem.offsets;
+    return known == problem;
+  });
+  if (found == plans.end()) {
+    *--found = {};
+    found->job = plan(problem, isa), found->worker = found->job->worker();
+  }
+  std::rotate(plans.begin(), found, found + 1);
+  return plans.front();
+}
+
 }  // namespace
+
+bool run_if_small(const Problem& problem, const InstructionSet& isa) {
+  if (problem.result_elements() == 0) return true;
+  if (useful_threads(problem) > 1) return false;
+  const ExactSubnormals exact;
+  Plan& plan = recent_plan(problem, isa);
+  auto worker = std::move(plan.worker);  // one that throws is not kept
+  for (int64_t task = 0; task < plan.job->task_count(); ++task) worker->run(task);
+  plan.worker = std::move(worker);
+  Scratch::trim();
+  return true;
+}
 
 void run(const Problem& problem, const InstructionSet& isa, const Threads& threads,
          std::function<void(std::exception_ptr)> done) {
-  const int64_t results = problem.result_elements(), bytes = size_of(problem.dtype);
+  const int64_t results = problem.result_elements();
   if (results == 0) return done(nullptr);
-  ask_for_huge_pages(problem.result, results * bytes);
+  ask_for_huge_pages(problem.result, results * size_of(problem.dtype));
   if (problem.op == Op::kExtremumOffsets) {
     ask_for_huge_pages(problem.offsets, results * size_of(problem.offset_dtype));
   }
 
   auto job = plan(problem, isa);
-  const int64_t elements = problem.geometry.in_elements() + problem.geometry.out_elements();
-  const int64_t members = greater(1, std::min({threads.count, job->task_count(),
-                                               elements * greater(bytes, 2) / kBytesPerThread}));
+  const int64_t members =
+      greater(1, std::min({threads.count, job->task_count(), useful_threads(problem)}));
   const auto crew = std::make_shared<Crew>(std::move(job), members, std::move(done));
   try {
     for (int64_t i = 1; i < members; ++i) threads.start([crew, i] { crew->work(i); });

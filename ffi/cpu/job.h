@@ -1,41 +1,70 @@
-// A call as tasks that any number of threads may share.
+// A call as tasks that any number of threads may share. No two tasks write the same element.
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <optional>
+#include <variant>
 
 #include "common/problem.h"
 #include "cpu/kernels.h"
 
 namespace jaxpool::cpu {
 
-// Hands out the next task, until there is none.
-using Tasks = std::function<std::optional<int64_t>()>;
+// What one thread keeps from task to task.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+  virtual void run(int64_t task) = 0;
+};
 
 class Job {
  public:
+  Job(const Problem& problem, const InstructionSet& isa) : problem(problem), isa(isa) {}
   virtual ~Job() = default;
   virtual int64_t task_count() const = 0;
-  // One thread's share. No two tasks write the same element.
-  virtual void work(const Tasks& next) const = 0;
+  virtual std::unique_ptr<Worker> worker() const = 0;
+
+  Problem problem;  // no plan depends on its pointers, so they may change between runs
+  const InstructionSet& isa;
 };
+
+// A worker that calls job.run(task, state).
+template <class State = std::monostate, class Kind>
+std::unique_ptr<Worker> worker_for(const Kind& job) {
+  struct Caller : Worker {
+    explicit Caller(const Kind& job) : job(job) {}
+    void run(int64_t task) override { job.run(task, state); }
+    const Kind& job;
+    State state{};
+  };
+  return std::make_unique<Caller>(job);
+}
 
 // Extrema and sums, and those of their gradients that suit vectors.
 std::unique_ptr<Job> plan_pooling(const Problem& problem, const InstructionSet& isa);
-bool suits_collecting(const Problem& problem, const InstructionSet& isa);
+bool suits_collecting(const Problem& problem);
+
+// Null unless the problem sums whole rows.
+std::unique_ptr<Job> plan_whole_rows(const Problem& problem, const InstructionSet& isa);
 
 // Whatever goes by offsets one element at a time: gather, locate, and the other scatters.
 std::unique_ptr<Job> plan_following(const Problem& problem, const InstructionSet& isa);
 
-std::unique_ptr<Job> plan_unpooling(const Problem& problem);
+std::unique_ptr<Job> plan_unpooling(const Problem& problem, const InstructionSet& isa);
 
 inline std::unique_ptr<Job> plan(const Problem& problem, const InstructionSet& isa) {
-  const Op op = problem.op;
-  if (op == Op::kUnpool || op == Op::kPick) return plan_unpooling(problem);
-  const bool follows = op == Op::kGather || op == Op::kLocate ||
-                       (op == Op::kScatter && !suits_collecting(problem, isa));
-  return follows ? plan_following(problem, isa) : plan_pooling(problem, isa);
+  switch (problem.op) {
+    case Op::kUnpool:
+    case Op::kPick:
+      return plan_unpooling(problem, isa);
+    case Op::kGather:
+    case Op::kLocate:
+      return plan_following(problem, isa);
+    case Op::kScatter:
+      return suits_collecting(problem) ? plan_pooling(problem, isa) : plan_following(problem, isa);
+    default:
+      if (auto job = plan_whole_rows(problem, isa)) return job;
+      return plan_pooling(problem, isa);
+  }
 }
 
 }  // namespace jaxpool::cpu

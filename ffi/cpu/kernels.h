@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "common/problem.h"
+#include "cpu/lookahead.h"
 
 namespace jaxpool::cpu {
 
@@ -57,6 +58,7 @@ struct Operands {
   bool minimum;
   void* stack;             // `scan`: room for kAbreast partials per tap
   const void* source_end;  // `walk`
+  Lookahead* lookahead;
 };
 
 // One trip over a tile.
@@ -84,7 +86,10 @@ struct Reduction {
   Kernel direct[2][2];  // tap by tap
   Kernel scan[2][2];    // one axis, at a cost that does not depend on the window
   Kernel walk;          // tap by tap, for any number of channels and windows of any length
-  Kernel collect[2];    // the gradient of an extremum, from offsets of 1 and of 2 bytes
+  Kernel collect;       // the gradient of an extremum, from offsets of one byte
+  // Sums of floats over contiguous rows, and their transpose.
+  void (*whole_rows[2])(const void* source, void* result, int64_t rows, int64_t length,
+                        double divisor);
 };
 
 // Work on `count` neighbouring elements. Sums are double for float64, and otherwise float.
@@ -97,9 +102,9 @@ struct Conversions {
 // Between a row for each lane, read or written from `at` on, and `count` vectors.
 struct Transposes {
   void (*interleave)(const void* array, const int64_t* rows, int64_t at, void* vectors,
-                     int64_t count);
-  void (*separate)(void* array, const int64_t* rows, int64_t at, const void* vectors,
-                   int64_t count);
+                     int64_t count, Lookahead&);
+  void (*separate)(void* array, const int64_t* rows, int64_t at, const void* vectors, int64_t count,
+                   Lookahead&);
 };
 
 // Turns a run of offsets into positions in a box: base + the sum of coordinate * pitch.

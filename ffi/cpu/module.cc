@@ -3,10 +3,27 @@
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
+#include <variant>
 
 #include "common/binding.h"
 #include "cpu/crew.h"
 #include "cpu/instruction_sets.h"
+
+// A future costs a tiny call a tenth of its time, so a handler returns one only if it has to.
+using Outcome = std::variant<xla::ffi::Error, xla::ffi::Future>;
+
+template <xla::ffi::ExecutionStage stage>
+struct xla::ffi::ResultEncoding<stage, Outcome> {
+  using Encoded = std::variant<XLA_FFI_Error*, XLA_FFI_Future*>;
+  static Encoded Encode(const XLA_FFI_Api* api, XLA_FFI_ExecutionContext* context,
+                        Outcome outcome) {
+    return std::visit(
+        [&]<class T>(T& result) -> Encoded {
+          return ResultEncoding<stage, T>::Encode(api, context, std::move(result));
+        },
+        outcome);
+  }
+};
 
 namespace jaxpool::cpu {
 namespace {
@@ -17,7 +34,8 @@ struct Platform {
   using Context = ffi::ThreadPool;
   static constexpr std::initializer_list<ffi::Traits> kTraits = {};
 
-  static ffi::Future run(ffi::ThreadPool pool, const Problem& problem) {
+  static Outcome run(ffi::ThreadPool pool, const Problem& problem) {
+    if (run_if_small(problem, *chosen)) return ffi::Error::Success();
     ffi::Promise promise;
     ffi::Future future(promise);
     const Threads threads{pool.num_threads(), [&](auto task) { pool.Schedule(std::move(task)); }};
@@ -25,13 +43,6 @@ struct Platform {
              [promise, op = problem.op](std::exception_ptr error) mutable {
                error ? promise.SetError(error_of(op, error)) : promise.SetAvailable();
              });
-    return future;
-  }
-
-  static ffi::Future failure(ffi::Error error) {
-    ffi::Promise promise;
-    ffi::Future future(promise);
-    promise.SetError(std::move(error));
     return future;
   }
 };

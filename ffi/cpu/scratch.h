@@ -9,10 +9,11 @@
 
 namespace jaxpool::cpu {
 
-// It outlives the call while it is small, since fresh pages cost more than most tiles do.
+// Every Scratch of a thread is the same memory, and holds nothing from one task to the next.
 class Scratch {
  public:
-  ~Scratch() {
+  // A little outlives the call, since fresh pages cost more than most tiles do.
+  static void trim() {
     if (capacity_ > kMostKept) lines_.reset(), capacity_ = 0;
   }
 
@@ -20,7 +21,6 @@ class Scratch {
   int64_t claim(int64_t bytes) {
     return std::exchange(used_, used_ + ceil_div(bytes, sizeof(Line)) * int64_t{sizeof(Line)});
   }
-  void clear() { used_ = 0; }
 
   // Throws std::bad_alloc.
   char* data() {

@@ -36,7 +36,9 @@ void Stage::stretch_axis(int a) {
   const Treatment& treatment = spec_.axes[a];
   const Reach& reach = *treatment.reach;
   const int64_t size = spec_.shape[a + 1];
-  const int64_t period = treatment.pools ? reach.period() : 1;
+  // Going backward at a long stride, neighbours are alike too, and they are better kept together.
+  const bool is_coarse = treatment.pools && reach.period() >= kAbreast;
+  const int64_t period = treatment.pools && !is_coarse ? reach.period() : 1;
   const Place regular_step{treatment.pools ? reach.shift() : 1, period};
   const Run regular =
       treatment.pools || treatment.divides ? reach.regular : Run{treatment.first_result, size};
@@ -47,7 +49,7 @@ void Stage::stretch_axis(int a) {
   for (int64_t phase = 0; phase < lesser(period, size); ++phase) {
     for (int64_t i = phase; i < size;) {
       Stretch next = position(a, i);
-      if (i >= regular_first && i < regular_end) {
+      if (!is_coarse && i >= regular_first && i < regular_end) {
         next.loop = {ceil_div(regular_end - i, period), regular_step};
       }
       if (next.taps.count == 0) next.at.source = next.loop.step.source = 0;
@@ -207,7 +209,7 @@ void Stage::run(const Operands& operands) const {
       spec_.method == StageSpec::kDirect ? kernels_->direct[spec_.reads][spec_.writes]
       : spec_.method == StageSpec::kScan ? kernels_->scan[spec_.reads][spec_.writes]
       : spec_.method == StageSpec::kWalk ? kernels_->walk
-                                         : kernels_->collect[pass.offset_bytes - 1];
+                                         : kernels_->collect;
   for (const Sweep& sweep : sweeps_) {
     const auto& [a, b, c] = sweep.loops;
     for (int64_t i = 0; i < a.count; ++i) {

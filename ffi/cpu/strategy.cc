@@ -9,17 +9,19 @@ namespace jaxpool::cpu {
 namespace {
 
 // Costs per result, in taps.
-constexpr double kPassCost = 1.5, kScanCostPerSource = 2.5, kScanCostPerResult = 1.5;
-constexpr int64_t kMostDirectTaps = 32;    // more streams than a prefetcher follows
-constexpr int64_t kMostTapsInARun = 4096;  // a longer sum loses too many digits
-constexpr double kMostCollectedTaps = 12;  // beyond it, scattering scalars is faster
+constexpr double kPassCost = 1.5;
+constexpr double kScanCostPerSource = 2.75;
+constexpr double kScanCostPerResult = 1.5;
+constexpr int64_t kMostDirectTaps = 32;     // more streams than a prefetcher follows
+constexpr int64_t kMostTapsInARun = 4096;   // a longer sum loses too many digits
+constexpr int64_t kMostCollectedTaps = 27;  // beyond it, scattering scalars is faster
 constexpr double kMostScratchBytes = 8 << 20;
 
 // A long global axis as two or three, so that each pass takes few taps. Offsets stay the same.
-Geometry factored(Geometry geometry) {
+Geometry factored(Geometry geometry, int64_t longest) {
   auto& axes = geometry.axes;
   if (!axes[0].is_identity() || !axes[1].is_identity()) return geometry;
-  for (int a = kMaxAxes - 1; a > 0 && axes[a].is_global() && axes[a].size > kMostDirectTaps; --a) {
+  for (int a = kMaxAxes - 1; a > 0 && axes[a].is_global() && axes[a].size > longest; --a) {
     const int64_t size = axes[a].size;
     int64_t factor = kMostDirectTaps / 2;
     while (size % factor != 0) --factor;
@@ -45,21 +47,24 @@ double scan_cost(const Reach& reach) {
 
 }  // namespace
 
-bool suits_collecting(const Problem& problem, const InstructionSet& isa) {
+bool suits_collecting(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  const Reaches reaches = reaches_of(geometry, true);
-  return geometry.inner >= isa.reduction(problem.op, problem.dtype).lanes &&
-         size_of(problem.offset_dtype) <= 2 && mean_taps(reaches) <= kMostCollectedTaps &&
-         std::ranges::all_of(reaches, [](const Reach& reach) {
-           return !reach.axis.adaptive && reach.most_taps() <= kMostDirectTaps;
-         });
+  return geometry.offset_count() <= kMostCollectedTaps &&
+         std::ranges::none_of(geometry.axes, &Axis::adaptive);
 }
 
 Strategy::Strategy(const Problem& problem, const Reduction& kernels)
-    : geometry(problem.writes_input_shape() ? problem.geometry : factored(problem.geometry)),
+    : kernels(kernels),
+      geometry(problem.writes_input_shape()
+                   ? problem.geometry
+                   : factored(problem.geometry,
+                              problem.geometry.inner < kernels.lanes ? 256 : kMostDirectTaps)),
       reaches(reaches_of(geometry, problem.writes_input_shape())),
+      windows(reaches_of(geometry, false)),
+      source_pitches(pitches_of((problem.writes_input_shape() ? out_shape : in_shape)(geometry))),
+      result_pitches(pitches_of((problem.writes_input_shape() ? in_shape : out_shape)(geometry))),
       interleaves(geometry.inner < kernels.lanes),
-      tiling(choose_tiling(problem, kernels)) {}
+      tiling(choose_tiling(problem)) {}
 
 // All axes in one pass, or one at a time from the last, which keeps the row-major tie rule.
 void Strategy::choose_steps(const Problem& problem) {
@@ -82,7 +87,7 @@ void Strategy::choose_steps(const Problem& problem) {
   }
 }
 
-Tiling Strategy::choose_tiling(const Problem& problem, const Reduction& kernels) {
+Tiling Strategy::choose_tiling(const Problem& problem) {
   choose_steps(problem);
   const int bytes = size_of(problem.dtype);
   const bool spreads = problem.op == Op::kSpread;
@@ -96,6 +101,9 @@ Tiling Strategy::choose_tiling(const Problem& problem, const Reduction& kernels)
   if (spreads) appetite.source_bytes += kernels.partial_bytes;
   if (step_count > 1) appetite.between_bytes = kernels.partial_bytes * (step_count - 1);
   if (spreads || step_count > 1 || steps[0].method == StageSpec::kScan) appetite.halo_weight = 1;
+  // In place, the processor keeps up by itself, unless there is much to compute for each byte.
+  looks_ahead = interleaves || (step_count > 1 && geometry.out_pixels() >= geometry.in_pixels());
+  for (int i = 0; i < step_count; ++i) looks_ahead |= steps[i].method == StageSpec::kScan;
   const Tiling tiling(reaches, geometry.outer, geometry.inner, appetite);
 
   bool is_unwieldy = tiling.scratch_bytes() > kMostScratchBytes;
@@ -104,7 +112,7 @@ Tiling Strategy::choose_tiling(const Problem& problem, const Reduction& kernels)
   if (!is_unwieldy || problem.writes_input_shape() || visits > 16 * double(geometry.in_pixels())) {
     return tiling;
   }
-  interleaves = false;
+  interleaves = looks_ahead = false;
   steps[0] = {StageSpec::kWalk, 0, kMaxAxes - 1}, step_count = 1;
   return {reaches, geometry.outer, geometry.inner, in_place};
 }

@@ -16,18 +16,21 @@ struct Strategy {
     int first_axis, last_axis;
   };
 
+  const Reduction& kernels;
   Geometry geometry;
-  Reaches reaches;
+  Reaches reaches, windows;  // the latter forward, whichever way the op goes
+  Dims source_pitches, result_pitches;
   // With too few channels to fill a vector, lanes hold different pieces of the array instead, which
   // are transposed into scratch and back.
   bool interleaves;
   Step steps[kMaxAxes];
   int step_count = 0;
+  bool looks_ahead = false;  // see cpu/lookahead.h
   Tiling tiling;
 
  private:
   void choose_steps(const Problem& problem);
-  Tiling choose_tiling(const Problem& problem, const Reduction& kernels);
+  Tiling choose_tiling(const Problem& problem);
 };
 
 }  // namespace jaxpool::cpu

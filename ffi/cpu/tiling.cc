@@ -7,9 +7,11 @@ namespace jaxpool::cpu {
 namespace {
 
 constexpr double kTileBytes = 192 << 10;  // well inside any recent core's L2 cache
-constexpr double kTileOverhead = 8 << 10, kRunOverhead = 256;  // in bytes that could have streamed
+constexpr double kTileOverhead = 8 << 10;
+constexpr double kRunOverhead = 640;  // in bytes that could have streamed
 // What each doubling beyond kTileBytes costs: cache misses for scratch, balance for the rest.
-constexpr double kScratchPenalty = 0.12, kSizePenalty = 0.04;
+constexpr double kScratchPenalty = 0.12;
+constexpr double kSizePenalty = 0.04;
 
 }  // namespace
 

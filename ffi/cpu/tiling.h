@@ -23,6 +23,11 @@ struct Tile {
   Dims source_shape() const { return shape(&Band::sources); }
   Dims result_shape() const { return shape(&Band::results); }
 
+  // Whether each piece is an image of its own.
+  bool is_evenly_spaced() const {
+    return bands[0].repeats * bands[1].repeats * bands[2].repeats == 1;
+  }
+
   // Where piece number `piece` of this tile starts.
   Place origin(int64_t piece, const Dims& source_pitches, const Dims& result_pitches) const;
 
@@ -48,7 +53,7 @@ class Tiling {
   Tiling(const Reaches& reaches, int64_t outer, int64_t inner, const Appetite& appetite);
 
   int64_t count() const { return count_; }
-  Tile operator[](int64_t index) const;  // may have no pieces
+  Tile operator[](int64_t index) const;  // may have no pieces, as all do past the last
   double scratch_bytes() const { return scratch_bytes(size_); }
 
  private:

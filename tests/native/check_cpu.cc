@@ -14,6 +14,7 @@ using namespace jaxpool;
 
 test::Backend on_threads(const cpu::InstructionSet& isa, int count) {
   return [&isa, count](const Problem& problem) {
+    if (count == 0 && cpu::run_if_small(problem, isa)) return;
     int calls = 0;
     {
       std::vector<std::jthread> threads;

@@ -39,6 +39,7 @@ class Checker {
   // A number, and the sum of the sizes of its terms, to which rounding errors are proportional.
   struct Expected {
     double value = 0, terms = 0;
+    bool may_be_nan = false;  // float8_e4m3fn overflows to NaN, which no activation then clamps
     void add(double term) { value += term, terms += std::abs(term); }
   };
 
@@ -105,6 +106,7 @@ class Checker {
 
   bool is_close(DType dtype, double got, Expected want) const {
     if (std::isnan(want.value)) return std::isnan(got);
+    if (std::isnan(got) && want.may_be_nan) return true;
     if (want.terms < 0) return got == want.value && std::signbit(got) == std::signbit(want.value);
     if (got == want.value || !is_float(dtype)) return got == want.value;
     const FloatLayout layout = layout_of(dtype);
@@ -208,7 +210,8 @@ class Checker {
       const double divisor = c_.divisor * double(greater(1, taps)), share = dy[i] / divisor;
       for (const int64_t pixel : window.pixels) y[i].add(xs[at(pixel)]), dx[at(pixel)].add(share);
       if (!is_float(c_.dtype)) y[i].value = int32_t(int64_t(y[i].value));
-      y[i] = {activated(y[i].value / divisor), y[i].terms / std::abs(divisor)};
+      y[i] = {activated(y[i].value / divisor), y[i].terms / std::abs(divisor),
+              c_.dtype == DType::kF8E4M3FN && std::abs(y[i].value / divisor) > 448};
     });
     check(Op::kSum, &x, nullptr, &y);
     if (is_float(c_.dtype)) check(Op::kSpread, &dy, nullptr, &dx);

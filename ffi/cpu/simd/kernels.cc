@@ -3,6 +3,7 @@
 
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/passes.h"
+#include "cpu/simd/rows.h"
 #include "cpu/simd/transpose.h"
 
 #define JAXPOOL_QUOTE(text) #text
@@ -21,13 +22,15 @@ constexpr Reduction kReduction = {
              {scan<R, kPartials, kElements>, scan<R, kPartials, kPartials>}},
     .walk = walk<R>,
     .collect = {},
+    .whole_rows = {},
 };
 
 template <class Format>
 constexpr Reduction kFloatSum = [] {
   Reduction sum = kReduction<Sum<Format>>;
-  sum.collect[0] = collect<Sum<Format>, uint8_t>;
-  sum.collect[1] = collect<Sum<Format>, uint16_t>;
+  sum.collect = collect<Sum<Format>>;
+  sum.whole_rows[0] = WholeRows<Format>::sum;
+  sum.whole_rows[1] = WholeRows<Format>::spread;
   return sum;
 }();
 

@@ -93,7 +93,9 @@ void direct(const Pass& pass, const Box& shared_box, Place origin) {
   }
   const Tap* const taps = pass.taps + box.first_tap;
   const int count = box.tap_count;
+  Lookahead& lookahead = *pass.lookahead;
   for_each_place(box, origin, [&](Place at) JAXPOOL_INLINE {
+    lookahead.step();
     int64_t from[kAbreast];
     typename Reducer::Partial best[kAbreast];
     JAXPOOL_ABREAST(i) best[i] = arrays.read(from[i] = at.source + box.abreast[i].source, 0);
@@ -130,6 +132,7 @@ void scan(const Pass& shared_pass, const Box& shared_box, Place origin) {
     JAXPOOL_ABREAST(i) run[i] = arrays.nothing();
     int32_t block = 0, block_end = 0, next = 0;
     for (int64_t o = 0; o < pass.window_count; ++o, at.result += pass.result_pitch) {
+      pass.lookahead->step();
       const auto [first, count, divisor] = pass.windows[o];
       if (count == 0 || is_hollow) [[unlikely]] {
         write_nothing(arrays, box, at.result);
@@ -198,7 +201,7 @@ void walk(const Pass& pass, const Box& box, Place origin) {
 }
 
 // The gradient of an extremum. Each element adds up, in order, the windows that it won.
-template <class Reducer, class Offset>
+template <class Reducer>
 void collect(const Pass& shared_pass, const Box& shared_box, Place origin) {
   using Bits = typename Reducer::Bits;
   using Lanes = typename Reducer::Lanes;
@@ -211,10 +214,11 @@ void collect(const Pass& shared_pass, const Box& shared_box, Place origin) {
   for_each_place(box, origin, [&](Place at) JAXPOOL_INLINE {
     const auto share = [&](const Tap& holder, int i) JAXPOOL_INLINE {
       const int64_t index = at.source + holder.at + box.abreast[i].source;
-      const auto winners = load_as<Lanes>(static_cast<const Offset*>(pass.offsets) + index);
+      const auto winners = load_as<Lanes>(static_cast<const uint8_t*>(pass.offsets) + index);
       const auto bits = load_as<Lanes>(static_cast<const Bits*>(pass.source) + index);
       return winners == LaneOf<Lanes>(holder.offset) ? bits : Lanes{};
     };
+    pass.lookahead->step();
     auto* result = static_cast<Bits*>(pass.result) + at.result;
     if (count <= 1) {
       JAXPOOL_ABREAST(i) {

@@ -4,6 +4,7 @@
 // shuffles stay within 16 bytes, where every instruction set has a cheap one.
 #pragma once
 
+#include "cpu/lookahead.h"
 #include "cpu/simd/vector.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
@@ -12,14 +13,14 @@ template <class T, int kLanes>
 class Transposer {
  public:
   static void interleave(const void* array, const int64_t* rows, int64_t at, void* vectors,
-                         int64_t count) {
+                         int64_t count, Lookahead& lookahead) {
     const T* from = static_cast<const T*>(array) + at;
     T* to = static_cast<T*>(vectors);
     if (count < kColumns) {
       return for_each_element(count,
                               [&](int r, int64_t i) { to[i * kLanes + r] = from[rows[r] + i]; });
     }
-    for_each_block(count, [&](int64_t i) JAXPOOL_INLINE {
+    for_each_block(count, lookahead, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
       JAXPOOL_UNROLL
       for (int r = 0; r < kRegisters; ++r) block[r] = join<kPieces>(from + i, rows + r);
@@ -30,14 +31,14 @@ class Transposer {
   }
 
   static void separate(void* array, const int64_t* rows, int64_t at, const void* vectors,
-                       int64_t count) {
+                       int64_t count, Lookahead& lookahead) {
     const T* from = static_cast<const T*>(vectors);
     T* to = static_cast<T*>(array) + at;
     if (count < kColumns) {
       return for_each_element(count,
                               [&](int r, int64_t i) { to[rows[r] + i] = from[i * kLanes + r]; });
     }
-    for_each_block(count, [&](int64_t i) JAXPOOL_INLINE {
+    for_each_block(count, lookahead, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
       JAXPOOL_UNROLL
       for (int r = 0; r < kRegisters; ++r)
@@ -63,9 +64,13 @@ class Transposer {
 
   // The last block overlaps the one before it.
   template <class Visit>
-  static JAXPOOL_INLINE void for_each_block(int64_t count, Visit visit) {
-    for (int64_t i = 0; i < count; i += kColumns)
+  static JAXPOOL_INLINE void for_each_block(int64_t count, Lookahead& shared, Visit visit) {
+    Lookahead lookahead = shared;
+    for (int64_t i = 0; i < count; i += kColumns) {
+      lookahead.step();
       visit(i + kColumns > count ? count - kColumns : i);
+    }
+    shared = lookahead;
   }
 
   // Piece `p` of a register belongs to the row kRegisters * p further on.

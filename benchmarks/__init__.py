@@ -1,0 +1,1 @@
+"""jaxpool beside its peers. Run `python -m benchmarks --help`."""

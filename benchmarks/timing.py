@@ -1,0 +1,37 @@
+"""Times contenders in turns, so that a change in the machine's speed reaches them all."""
+
+import statistics
+import time
+from collections.abc import Mapping
+
+import jax
+
+from benchmarks.contenders import Contender
+
+_ROUNDS = 3
+_TURN = 0.05  # seconds
+_REST = 0.02  # for the last contender's threads to stop spinning
+_GPU_QUEUE = 10  # calls in flight, so that the device, not the launch, sets the time
+
+
+def _sample(contender: Contender, calls: int) -> float:
+    began = time.perf_counter()
+    for _ in range(calls):
+        results = contender.start()
+    contender.wait(results)
+    return (time.perf_counter() - began) / calls
+
+
+def race(contenders: Mapping[str, Contender], rounds: int = _ROUNDS) -> dict[str, float]:
+    """Each one's median time per call, in milliseconds."""
+    calls = _GPU_QUEUE if jax.default_backend() == "gpu" else 1
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for contender in contenders.values():
+        _sample(contender, 1)
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            time.sleep(_REST)
+            end = time.perf_counter() + _TURN
+            while time.perf_counter() < end:
+                samples[name].append(_sample(contender, calls))
+    return {name: 1e3 * statistics.median(times) for name, times in samples.items()}

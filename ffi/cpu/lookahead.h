@@ -1,0 +1,29 @@
+// Memory that is needed soon. Passes fetch a little of it with each step, so that it arrives while
+// they compute: by itself, a processor only fetches ahead of what is being read.
+#pragma once
+
+#include <cstdint>
+
+namespace jaxpool::cpu {
+
+struct Lookahead {
+  struct Bytes {
+    uintptr_t first, end;
+  };
+
+  __attribute__((always_inline)) void step() {
+    for (due += pace; due > 0; due -= 64, current.first += 64) {
+      if (current.first >= current.end) [[unlikely]] {
+        if (next == last) return void(due = pace = 0);
+        current = *next++;
+      }
+      __builtin_prefetch(reinterpret_cast<const void*>(current.first), 0, 2);
+    }
+  }
+
+  Bytes current{};
+  const Bytes *next = nullptr, *last = nullptr;
+  int64_t pace = 0, due = 0;  // in bytes
+};
+
+}  // namespace jaxpool::cpu

@@ -1,0 +1,113 @@
+// Finds the elements that offsets name.
+#pragma once
+
+#include <vector>
+
+#include "cpu/tiling.h"
+
+namespace jaxpool::cpu {
+
+inline constexpr int64_t kChunk = 1024;     // positions between the vector and the scalar loop
+inline constexpr int64_t kShortSpan = 256;  // below it, a span takes in one more dimension
+
+// Walks the windows of a tile in *spans*: contiguous runs over its last dimensions, for which it
+// keeps tables of where each window starts.
+class Tracker {
+ public:
+  // Positions are counted with `pitches`, from the corner of a box of `elements`.
+  void plan(const Problem& problem, const Tile& tile, const Dims& pitches, uint32_t miss,
+            uint32_t miss_spread) {
+    if (tile.signature == signature_ && pitches == pitches_) return;
+    signature_ = tile.signature, pitches_ = pitches;
+    const Geometry& geometry = problem.geometry;
+    const bool is_backward = problem.writes_input_shape();
+    shape_ = is_backward ? tile.source_shape() : tile.result_shape();
+    window_pitches_ = pitches_of(out_shape(geometry));
+    image_pitch_ = uint32_t(pitches[0]);
+    trail_.first_axis = kMaxAxes - 1;
+    for (int a = kMaxAxes - 1; a >= 0; --a) {
+      const Axis& axis = geometry.axes[a];
+      const auto& [results, sources, repeats, shift] = tile.bands[a];
+      const Run windows = is_backward ? sources : results,
+                elements = is_backward ? results : sources;
+      firsts_[a].resize(windows.count);
+      for (int64_t o = 0; o < windows.count; ++o) {
+        const Run taps = axis.taps(windows.first + o);
+        firsts_[a][o] = uint32_t(taps.count ? taps.first - elements.first : elements.count);
+      }
+      trail_.axes[a] = {nullptr,
+                        0,
+                        uint32_t(axis.dilation),
+                        uint32_t(axis.radix()),
+                        uint32_t(elements.count),
+                        uint32_t(pitches[a + 1])};
+      if (axis.size != 1 || !axis.is_identity()) trail_.first_axis = a;
+    }
+    trail_.offset_count = uint32_t(geometry.offset_count());
+    trail_.offset_bytes = size_of(problem.offset_dtype);
+    trail_.miss = miss, trail_.miss_spread = miss_spread;
+
+    for (auto& table : tables_) table.assign(shape_[kChannel], 0);
+    for (int64_t c = 0; c < shape_[kChannel]; ++c) tables_[0][c] = uint32_t(c * pitches[kChannel]);
+    span_ = std::exchange(shape_[kChannel], 1);
+    for (spanned_ = kChannel; spanned_ > 0 && span_ < kShortSpan; --spanned_) {
+      if (window_pitches_[spanned_ - 1] != span_) break;
+      widen_span(spanned_ - 1);
+    }
+    for (auto& table : tables_) table.resize(span_ + kMostLanes);
+  }
+
+  // Calls visit(at, positions, count), with `at` counted from the tile's first window.
+  template <class Visit>
+  void run(const InstructionSet& isa, const void* offsets, Visit visit) const {
+    alignas(64) uint32_t positions[kChunk];
+    Trail trail = trail_;
+    for (Dims at{}; at[0] < shape_[0]; ++at[0]) {
+      trail.base = uint32_t(at[0]) * image_pitch_;
+      for (at[1] = 0; at[1] < shape_[1]; ++at[1]) {
+        for (at[2] = 0; at[2] < shape_[2]; ++at[2]) {
+          for (at[3] = 0; at[3] < shape_[3]; ++at[3]) {
+            const int64_t start = index_of(at, window_pitches_);
+            for (int64_t i = 0; i < span_; i += kChunk) {
+              trail.bases = &tables_[0][i];
+              for (int a = 0; a < kMaxAxes; ++a) {
+                trail.axes[a].firsts = &tables_[a + 1][i];
+                trail.axes[a].first = a + 1 < spanned_ ? firsts_[a][at[a + 1]] : 0;
+              }
+              const int64_t count = lesser(kChunk, span_ - i);
+              isa.follow(trail, advanced(offsets, start + i, trail.offset_bytes), positions, count);
+              visit(start + i, positions, count);
+            }
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  void widen_span(int dim) {
+    const int64_t count = std::exchange(shape_[dim], 1);
+    for (int t = 0; t <= kMaxAxes; ++t) {
+      auto& table = tables_[t];
+      table.resize(span_ * count);
+      for (int64_t i = count - 1; i >= 0; --i) {
+        const uint32_t added = t != dim   ? 0
+                               : dim == 0 ? uint32_t(i) * image_pitch_
+                                          : firsts_[dim - 1][i];
+        for (int64_t j = 0; j < span_; ++j) table[i * span_ + j] = table[j] + added;
+      }
+    }
+    span_ *= count;
+  }
+
+  Tile::Signature signature_;
+  Trail trail_;
+  Dims pitches_, shape_, window_pitches_;
+  uint32_t image_pitch_;
+  int64_t span_;
+  int spanned_;  // the first dimension in a span
+  std::vector<uint32_t> firsts_[kMaxAxes];
+  std::vector<uint32_t> tables_[kMaxAxes + 1];  // the bases, and the firsts of each axis
+};
+
+}  // namespace jaxpool::cpu
