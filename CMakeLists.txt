@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.26)
 project(jaxpool LANGUAGES CXX)
 
+set(JAXPOOL_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO if nvcc is found")
 option(JAXPOOL_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -30,4 +31,23 @@ add_subdirectory(ffi/cpu)
 jaxpool_add_module(_cpu ffi/cpu/module.cc)
 target_link_libraries(_cpu PRIVATE jaxpool_cpu)
 
-add_subdirectory(ffi/cuda)
+if(JAXPOOL_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(JAXPOOL_CUDA AND CMAKE_CUDA_COMPILER)
+  # CUDAARCHS in the environment, or else the GPU at hand, or else sm_80 with PTX for later ones.
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    execute_process(COMMAND nvidia-smi --list-gpus RESULT_VARIABLE no_gpu OUTPUT_QUIET ERROR_QUIET)
+    if(no_gpu)
+      set(CMAKE_CUDA_ARCHITECTURES 80)
+    else()
+      set(CMAKE_CUDA_ARCHITECTURES native)
+    endif()
+  endif()
+  enable_language(CUDA)
+  add_subdirectory(ffi/cuda)
+elseif(JAXPOOL_CUDA AND NOT JAXPOOL_CUDA STREQUAL "AUTO")
+  message(FATAL_ERROR "JAXPOOL_CUDA=ON, but no working nvcc was found. Put it on PATH, or name it "
+                      "in CUDACXX, or set JAXPOOL_CUDA=OFF.")
+endif()

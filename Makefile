@@ -42,4 +42,4 @@ $(VENV)/installed-%: pyproject.toml | $(VENV)/installed
 	$(INSTALL) '.[$*]' --quiet
 	touch $@
 
--include tests/cuda/gpu.mk
+include tests/gpu.mk

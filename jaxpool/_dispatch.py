@@ -170,6 +170,11 @@ def unpool(
     """Zeros of the geometry's input shape, with `y` at the int32 `indices`."""
 
     def place(geometry: Geometry, y: jax.Array, indices: jax.Array) -> jax.Array:
+        if len(geometry.axes) > _MOST_KERNEL_AXES:  # an index sees the pooled axes as one
+            first, stop = geometry.dims[0], geometry.dims[-1] + 1
+            line = Geometry((first,), (Axis.bins(geometry.in_pixels, geometry.out_pixels),))
+            flat = (jax.lax.collapse(x, first, stop) for x in (y, indices))
+            return place(line, *flat).reshape(geometry.in_shape(y.shape))
         y, indices = (_sharding.divisible(x, geometry) for x in _sharding.alike(y, indices))
         carried = _carried(y)
         resolved = _resolve(function, backend, carried, geometry)

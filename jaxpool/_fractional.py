@@ -97,9 +97,8 @@ def _keep_starts(dense: jax.Array, *, dim: int, out: Size, samples: jax.Array) -
     fractions = (remainders / (out - 1)).astype(np.float32).reshape(line)
     step = xp.asarray(last) / xp.asarray(out - 1)
     carries = fractions + samples * step.astype(np.float32) % 1 >= 1
-    return jnp.where(
-        carries, _rows(dense, xp.minimum(floors + 1, last), dim), _rows(dense, floors, dim)
-    )
+    early, late = _rows(dense, floors, dim), _rows(dense, xp.minimum(floors + 1, last), dim)
+    return jnp.where(carries & jnp.ones_like(early, bool), late, early)  # sharded as the rows are
 
 
 def _rows(x: jax.Array, positions: Any, dim: int) -> jax.Array:

@@ -31,6 +31,7 @@ def _lower(
     platform: str | None,
     ctx: mlir.LoweringRuleContext,
     *operands: ir.Value,
+    geometry: Geometry,
     backend: str,
     **params: Any,
 ) -> Any:
@@ -38,10 +39,11 @@ def _lower(
     if _sharding.is_split(operand.sharding):
         traced: Callable[..., Any] = functools.partial(_per_shard.run, primitive, backend=backend)
     elif _uses_kernels(ctx, platform, backend):
-        return custom_call(ctx, primitive.name, operands, **params)
+        return custom_call(ctx, primitive.name, operands, geometry, **_kernel_options(**params))
     else:
         traced = _xla.implementation(primitive.name, on_gpu=platform == "cuda")
-    return mlir.lower_fun(traced, primitive.multiple_results)(ctx, *operands, **params)
+    rule = mlir.lower_fun(traced, primitive.multiple_results)
+    return rule(ctx, *operands, geometry=geometry, **params)
 
 
 def _uses_kernels(ctx: mlir.LoweringRuleContext, platform: str | None, backend: str) -> bool:
@@ -64,17 +66,26 @@ def _warn_of_missing_cuda() -> None:
     warnings.warn(f"Pooling takes the slower XLA path: {_extension.MISSING_CUDA}", stacklevel=1)
 
 
+def _kernel_options(
+    minimum: bool = False, activation: str | None = None, divisor: Divisor = _PLAIN_SUM
+) -> dict[str, Any]:
+    """The attributes of `ffi/common/binding.h`."""
+    return {
+        "minimum": minimum,
+        "activation": np.int32(ACTIVATIONS.index(activation)),
+        "divisor_rule": np.int32(divisor.taps),
+        "divisor": np.float64(divisor.factor),
+    }
+
+
 def custom_call(
     ctx: mlir.LoweringRuleContext,
     target: str,
     operands: Sequence[ir.Value],
-    *,
     geometry: Geometry,
-    minimum: bool = False,
-    activation: str | None = None,
-    divisor: Divisor = _PLAIN_SUM,
+    **options: Any,
 ) -> Any:
-    """A call with the attributes of `ffi/common/binding.h`, partitionable along its batch axes."""
+    """A call that XLA can partition along its batch axes."""
     batch_rank = geometry.dims[0]
     partitioning = {
         "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch_rank)}),
@@ -85,10 +96,7 @@ def custom_call(
         *operands,
         first_axis=np.int64(batch_rank),
         axes=np.array([axis.fields for axis in geometry.axes], np.int64).ravel(),
-        minimum=minimum,
-        activation=np.int32(ACTIVATIONS.index(activation)),
-        divisor_rule=np.int32(divisor.taps),
-        divisor=np.float64(divisor.factor),
+        **options,
     )
 
 

@@ -144,7 +144,12 @@ def _extremum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]
 def _sum_jvp(primals: Any, tangents: Any, *, activation: str | None, **params: Any) -> Any:
     y = sum_p.bind(*primals, activation=activation, **params)
     dy = sum_p.bind(*tangents, activation=None, **params)
-    return y, jnp.where(has_slope(y, activation), dy, jnp.zeros_like(dy)) if activation else dy
+    return y, _masked(has_slope(y, activation), dy) if activation else dy
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)  # or the zeros would be saved too
+def _masked(mask: jax.Array, dy: jax.Array) -> jax.Array:
+    return jnp.where(mask, dy, jnp.zeros_like(dy))
 
 
 def _sum_transpose(dy: Any, _: Any, *, activation: None, **params: Any) -> list[Any]:

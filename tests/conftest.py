@@ -14,3 +14,11 @@ hypothesis.settings.load_profile("seeded")
 def backend(request):
     """Each backend that computes all of docs/api.md, on JAX's default device."""
     return request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.getenv("JAXPOOL_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+    return report

@@ -54,8 +54,9 @@ def with_derivatives(function):
 
 def _ramp(like):
     steps = (jnp.arange(like.shape[dim]) % (3 + dim) for dim in range(like.ndim))
-    ramp = (1 + sum(jnp.ix_(*steps))).astype(like.dtype)
-    return ramp * jnp.where(like > 0, jnp.ones_like(like), -1)  # sharded as `like` is
+    ones = jnp.ones_like(like)  # sharded as `like` is
+    ramp = sum((step.astype(like.dtype) for step in jnp.ix_(*steps)), ones)
+    return ramp * jnp.where(like > 0, ones, -1)
 
 
 def every_call(backend, calls=CALLS):
@@ -118,3 +119,11 @@ def output_of(process):
         process.kill()
     assert process.returncode == 0, errors
     return output
+
+
+def lowered_for(platform, function, *args):
+    return jax.jit(function).trace(*args).lower(lowering_platforms=(platform,)).as_text()
+
+
+def targets(text):
+    return set(re.findall(r"custom_call @(jaxpool_\w+)", text))

@@ -161,7 +161,7 @@ NOT_SIZES = [2.0, "2", True, (2, 1.5), ((2, 2), (2, 2)), np.ones(2)]
 def test_errors_name_the_function_the_argument_and_the_value(argument, error, values):
     for name in taking(argument):
         for value in values:
-            message = f"(?s)^{name}: {argument} must be .+, got {re.escape(repr(value))}$"
+            message = f"(?sm)^{name}: {argument} must be .+, got {re.escape(repr(value))}$"
             with pytest.raises(error, match=message):
                 on_shape(bound(name, **{argument: value}), X.shape)
 

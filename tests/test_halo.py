@@ -35,7 +35,6 @@ def compare(backend, calls, x, spec, types=(AxisType.Explicit,) * 2, tolerance=1
 
 
 def largest_array(executable):
-    open("/tmp/p-hlo.txt", "w").write(executable.as_text())
     shapes = re.findall(r"\bf32\[([\d,]+)\]", executable.as_text())
     return max(np.prod(list(map(int, shape.split(",")))) for shape in shapes)
 

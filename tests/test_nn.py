@@ -23,7 +23,7 @@ LAYERS = [
     nn.AvgPool([3, 3], padding="same"),
     nn.GlobalMaxPool(),
 ]
-REQUIRED = {"window_shape": 2, "output_shape": 3}
+REQUIRED = {"window_shape": 2, "output_shape": 2}
 
 
 def by_functions(x):

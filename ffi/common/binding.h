@@ -82,8 +82,7 @@ class Buffers {
 };
 
 // No exception may cross into XLA.
-inline ffi::Error error_of(Op op, std::exception_ptr exception) {
-  const std::string target = kTargetNames[size_t(op)];
+inline ffi::Error error_of(const std::string& target, std::exception_ptr exception) {
   try {
     std::rethrow_exception(exception);
   } catch (const std::invalid_argument& error) {
@@ -97,7 +96,7 @@ inline ffi::Error error_of(Op op, std::exception_ptr exception) {
 
 // The handler of one op. A Platform provides
 //   Context                       what to ask XLA for: a thread pool, a stream
-//   kTraits                       an initializer list of ffi::Traits
+//   traits(op)
 //   run(context, problem)         which may throw, and whose result an ffi::Error converts to
 template <class Platform, Op op>
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
@@ -121,10 +120,10 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
                   return Platform::run(
                       context, describe(op, attributes, Buffers(operands), Buffers(results)));
                 } catch (...) {
-                  return error_of(op, std::current_exception());
+                  return error_of(kTargetNames[size_t(op)], std::current_exception());
                 }
               },
-              Platform::kTraits)
+              {Platform::traits(op)})
           .release();
   return handler->Call(frame);
 }

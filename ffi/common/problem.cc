@@ -143,7 +143,7 @@ Geometry simplify(const Geometry& geometry) {
   return simple;
 }
 
-Problem describe(Op op, const Attributes& attributes, std::span<const Buffer> operands,
+Problem check_call(Op op, const Attributes& attributes, std::span<const Buffer> operands,
                  std::span<const Buffer> results) {
   const bool takes_indices = op == Op::kUnpool || op == Op::kPick;
   const int64_t operand_count = 1 + (op == Op::kGather || op == Op::kScatter || takes_indices);
@@ -190,9 +190,14 @@ Problem describe(Op op, const Attributes& attributes, std::span<const Buffer> op
 
   if (takes_indices || op == Op::kLocate) {
     require(problem.geometry.in_pixels() <= kSizeLimit, "indices would not fit int32");
-  } else {
-    problem.geometry = simplify(problem.geometry);
   }
+  return problem;
+}
+
+Problem describe(Op op, const Attributes& attributes, std::span<const Buffer> operands,
+                 std::span<const Buffer> results) {
+  Problem problem = check_call(op, attributes, operands, results);
+  if (op < Op::kLocate) problem.geometry = simplify(problem.geometry);
   return problem;
 }
 

@@ -68,12 +68,15 @@ struct Attributes {
 
 // Checks a call from end to end, and throws std::invalid_argument with the cause if it is unsound.
 // Offsets and indices are data, so kernels must bound them themselves.
+Problem check_call(Op op, const Attributes& attributes, std::span<const Buffer> operands,
+ std::span<const Buffer> results);
+
+// The same, and simplified wherever pixels need not keep their numbers.
 Problem describe(Op op, const Attributes& attributes, std::span<const Buffer> operands,
                  std::span<const Buffer> results);
 
 // The same windows and offsets with fewer axes: untouched axes join `outer` or `inner`, and
-// neighbouring global axes merge. `describe` has applied it wherever pixels need not keep their
-// numbers.
+// neighbouring global axes merge.
 Geometry simplify(const Geometry& geometry);
 
 }  // namespace jaxpool

@@ -32,7 +32,7 @@ std::atomic<const InstructionSet*> chosen;
 
 struct Platform {
   using Context = ffi::ThreadPool;
-  static constexpr std::initializer_list<ffi::Traits> kTraits = {};
+  static constexpr ffi::Traits traits(Op) { return {}; }
 
   static Outcome run(ffi::ThreadPool pool, const Problem& problem) {
     if (run_if_small(problem, *chosen)) return ffi::Error::Success();
@@ -41,7 +41,7 @@ struct Platform {
     const Threads threads{pool.num_threads(), [&](auto task) { pool.Schedule(std::move(task)); }};
     cpu::run(problem, *chosen, threads,
              [promise, op = problem.op](std::exception_ptr error) mutable {
-               error ? promise.SetError(error_of(op, error)) : promise.SetAvailable();
+               error ? promise.SetError(error_of(kTargetNames[size_t(op)], error)) : promise.SetAvailable();
              });
     return future;
   }

@@ -94,11 +94,7 @@ void run_indexing(Device& device, const Problem& problem) {
 
 template <Op op, class Device>
 void run_indexing_by_size(Device& device, const Problem& problem) {
-  const int bytes = size_of(problem.dtype);
-  if (bytes == 1) return run_indexing<op, uint8_t>(device, problem);
-  if (bytes == 2) return run_indexing<op, uint16_t>(device, problem);
-  if (bytes == 4) return run_indexing<op, uint32_t>(device, problem);
-  run_indexing<op, uint64_t>(device, problem);
+  visit_bits(size_of(problem.dtype), [&]<class Bits>(Bits) { run_indexing<op, Bits>(device, problem); });
 }
 
 // `describe` has refused every pair of op and type that is missing here.

@@ -26,6 +26,7 @@ class Runs(NamedTuple):
     def at(self, ranks: jax.Array) -> jax.Array:
         """[rows, ranks]. The program computes it, so that no constant grows with the window."""
         first, length = (jnp.asarray(column, np.int32)[:, None] for column in self[:2])
+        ranks = jnp.atleast_2d(ranks)
         return jnp.where(ranks < length, first + ranks * self.step, self.filler)
 
     def table(self) -> jax.Array:

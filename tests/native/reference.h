@@ -31,6 +31,24 @@ class Checker {
     check_unpooling();
   }
 
+  void check_sums() {
+    const Array x = filled(x_size_, true), dy = filled(y_size_, true);
+    const auto xs = numbers(x);
+    std::vector<Expected> y(y_size_), dx(x_size_);
+    for_each_output([&](int64_t i, const Window& window, auto at) {
+      const int64_t taps = c_.rule == Divisor::kRealTaps     ? std::ssize(window.pixels)
+                           : c_.rule == Divisor::kPaddedTaps ? window.padded_taps
+                                                             : 1;
+      const double divisor = c_.divisor * double(greater(1, taps)), share = dy[i] / divisor;
+      for (const int64_t pixel : window.pixels) y[i].add(xs[at(pixel)]), dx[at(pixel)].add(share);
+      if (!is_float(c_.dtype)) y[i].value = int32_t(int64_t(y[i].value));
+      y[i] = {activated(y[i].value / divisor), y[i].terms / std::abs(divisor),
+              c_.dtype == DType::kF8E4M3FN && std::abs(y[i].value / divisor) > 448};
+    });
+    check(Op::kSum, &x, nullptr, &y);
+    if (is_float(c_.dtype)) check(Op::kSpread, &dy, nullptr, &dx);
+  }
+
  private:
   struct Window {
     std::vector<int64_t> pixels, offsets;
@@ -197,24 +215,6 @@ class Checker {
       check(Op::kGather, &x, &offsets, is_hostile ? nullptr : &gathered);
       check(Op::kScatter, &dy, &offsets, is_hostile ? nullptr : &dx);
     }
-  }
-
-  void check_sums() {
-    const Array x = filled(x_size_, true), dy = filled(y_size_, true);
-    const auto xs = numbers(x);
-    std::vector<Expected> y(y_size_), dx(x_size_);
-    for_each_output([&](int64_t i, const Window& window, auto at) {
-      const int64_t taps = c_.rule == Divisor::kRealTaps     ? std::ssize(window.pixels)
-                           : c_.rule == Divisor::kPaddedTaps ? window.padded_taps
-                                                             : 1;
-      const double divisor = c_.divisor * double(greater(1, taps)), share = dy[i] / divisor;
-      for (const int64_t pixel : window.pixels) y[i].add(xs[at(pixel)]), dx[at(pixel)].add(share);
-      if (!is_float(c_.dtype)) y[i].value = int32_t(int64_t(y[i].value));
-      y[i] = {activated(y[i].value / divisor), y[i].terms / std::abs(divisor),
-              c_.dtype == DType::kF8E4M3FN && std::abs(y[i].value / divisor) > 448};
-    });
-    check(Op::kSum, &x, nullptr, &y);
-    if (is_float(c_.dtype)) check(Op::kSpread, &dy, nullptr, &dx);
   }
 
   void check_unpooling() {

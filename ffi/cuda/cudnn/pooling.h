@@ -1,0 +1,29 @@
+// A pool as calls of cudnnPoolingForward or cudnnPoolingBackward.
+#pragma once
+
+#include "common/problem.h"
+#include "cuda/cudnn/api.h"
+
+namespace jaxpool::cudnn {
+
+struct Call {
+  Geometry geometry;
+  DType dtype;
+  Mode mode;
+  double scale;  // of the result
+  const void* x;
+  void* y;  // read only, if there is a gradient
+  const void* dy = nullptr;
+  void* dx = nullptr;
+};
+
+// cuDNN counts elements in 32 bits, and is reported to fail at a batch of 65,536.
+struct Limits {
+  int64_t elements = INT32_MAX, batch = 65535;
+};
+
+// Queues the call on `stream`, in as many parts as `limits` ask for. Throws if cuDNN cannot express
+// it or fails.
+void run(const Api& api, int device, void* stream, const Call& call, Limits limits = {});
+
+}  // namespace jaxpool::cudnn

@@ -1,0 +1,11 @@
+# A source file for each element type of cuda/run.h, so that they compile side by side.
+function(jaxpool_sources_by_format output source)
+  cmake_path(ABSOLUTE_PATH source)
+  cmake_path(GET source EXTENSION extension)
+  foreach(format BF16 F16 F32 F64 F8E4M3FN F8E5M2 I8 U8 I32 Indexing)
+    set(file ${CMAKE_CURRENT_BINARY_DIR}/${format}${extension})
+    file(CONFIGURE OUTPUT ${file} CONTENT "#define JAXPOOL_FORMAT ${format}\n#include \"${source}\"\n")
+    list(APPEND files ${file})
+  endforeach()
+  set(${output} ${files} PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,52 @@
+"""`python -m jaxpool`: versions, and what each backend can do on this machine."""
+
+import os
+import platform
+
+import jax
+import jaxlib.version
+import numpy as np
+
+import jaxpool
+from jaxpool import _arguments, _extension
+
+
+def _state(backend: str) -> str:
+    """Tries the backend on JAX's default device, since only a call can tell."""
+    try:
+        x = np.arange(4, dtype=np.float32).reshape(1, 2, 2, 1)
+        result = jaxpool.max_pool(x, 2, backend=backend).item()
+    except (ValueError, RuntimeError) as error:
+        return f"unavailable: {str(error).splitlines()[0].removeprefix('jaxpool: ')}"
+    if result != 3:
+        return f"broken: the maximum of 0 to 3 came out as {result}"
+    if backend.startswith("cudnn") and _extension.cuda:
+        return f"works, with cuDNN {_extension.cuda.cudnn_version()}"
+    return "works"
+
+
+def _cuda_module() -> str:
+    if not _extension.cuda:
+        return _extension.MISSING_CUDA
+    major, minor = divmod(_extension.cuda.runtime_version // 10, 100)
+    return f"built with CUDA {major}.{minor} for architectures: {_extension.cuda.architectures}"
+
+
+def main() -> None:
+    cpu, devices = _extension.cpu, jax.devices()
+    lines = {
+        "jaxpool": jaxpool.__version__,
+        "jax, jaxlib": f"{jax.__version__}, {jaxlib.version.__version__}",
+        "Python": platform.python_version(),
+        "devices": f"{len(devices)} x {devices[0].device_kind}",
+        "CPU instruction set": f"{cpu.instruction_set()} (of {', '.join(cpu.instruction_sets())})",
+        "CUDA module": _cuda_module(),
+        "JAXPOOL_BACKEND": os.environ.get("JAXPOOL_BACKEND") or "not set",
+    }
+    lines |= {f"backend {name}": _state(name) for name in _arguments.BACKENDS}
+    for name, value in lines.items():
+        print(f"{name:32}{value}")
+
+
+if __name__ == "__main__":
+    main()

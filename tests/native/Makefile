@@ -1,0 +1,34 @@
+# Each target builds the kernels in one way, without Python or XLA, and checks them against
+# reference.h. CASES random geometries start from SEED.
+CASES ?= 400
+SEED ?= 0
+BUILD = ../../build/native-$@
+SANITIZE = -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+
+# $(call build, compiler, flags, targets, CMake options)
+build = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER=$1 -DCMAKE_CXX_FLAGS="$2" $4 >/dev/null \
+	&& cmake --build $(BUILD) --target $3
+
+.PHONY: asan tsan clang aarch64 cuda
+
+asan:
+	$(call build,clang++,$(SANITIZE),check_cpu,-DJAXPOOL_WIDE=ON)
+	$(BUILD)/check_cpu $(CASES) $(SEED)
+
+tsan:
+	$(call build,clang++,-O1 -g1 -fsanitize=thread,check_cpu)
+	$(BUILD)/check_cpu 64 $(SEED)
+
+clang:
+	$(call build,clang++,-O2,check_cpu)
+	$(BUILD)/check_cpu $(CASES) $(SEED)
+
+aarch64:
+	$(call build,aarch64-linux-gnu-g++,-O2 -static,check_cpu,-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64)
+	qemu-aarch64 $(BUILD)/check_cpu $(CASES) $(SEED)
+
+# CUDNN_DIR holds cuDNN's include/ and lib/.
+cuda:
+	$(call build,clang++,$(SANITIZE),check_cuda check_cudnn,-DCUDNN_DIR=$(CUDNN_DIR))
+	$(BUILD)/check_cuda $(CASES) $(SEED)
+	$(BUILD)/check_cudnn

@@ -1,0 +1,97 @@
+// A Device (see ffi/cuda/kernels/portable.h) that runs each kernel's own source on the host, over
+// the grid that it would get, and holds the grid against a GPU's limits.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <typeinfo>
+
+#include "arrays.h"
+#include "common/geometry.h"
+#include "cuda/kernels/portable.h"
+
+namespace jaxpool::test {
+
+// How often each kernel was launched. Every one that the planners can launch is in it from the start.
+inline std::map<std::string, int>& launches() {
+  static std::map<std::string, int> launches;
+  return launches;
+}
+template <class Kernel>
+inline int& launches_of = launches()[typeid(Kernel).name()];
+
+struct HostDevice {
+  int64_t most_elements = gpu::kMostElements;
+  bool goes_backwards = false;  // a result that depends on the order of threads is a race
+  bool only_plans = false;      // for arrays too large to make
+
+  std::vector<Array> scratch_arrays = {};
+  int64_t threads_launched = 0;
+  bool used_wide_indices = false;
+
+  template <class Visit>
+  void in_order(int64_t count, Visit visit) const {
+    for (int64_t i = 0; i < count; ++i) visit(goes_backwards ? count - 1 - i : i);
+  }
+
+  struct Block {
+    int index, threads;
+    void* memory;
+    const HostDevice& device;
+
+    template <class T>
+    T* shared() const {
+      return static_cast<T*>(memory);
+    }
+    template <class Step>
+    void each_thread(Step step) const {
+      device.in_order(threads, [&](int64_t thread) { step(int(thread)); });
+    }
+  };
+
+  template <class Index, class Kernel>
+  void for_each(Index items, const Kernel& kernel) {
+    used_wide_indices |= sizeof(Index) == 8;
+    if (sizeof(Index) == 4 && items > gpu::kMostElements) throw std::logic_error("too many items");
+    if (!admit<Kernel>({ceil_div(items, gpu::kItemsPerBlock), gpu::kItemsPerBlock, 0})) return;
+    in_order(items, [&](int64_t item) { kernel(Index(item)); });
+  }
+
+  template <class Kernel>
+  void cooperate(gpu::Grid grid, const Kernel& kernel) {
+    if constexpr (requires { kernel.items; }) used_wide_indices |= sizeof kernel.items == 8;
+    if (!admit<Kernel>(grid)) return;
+    Array shared(DType::kU8, grid.shared_bytes);
+    in_order(grid.blocks, [&](int64_t block) {
+      shared.poison(goes_backwards ? 0xff : 0x7b);
+      kernel(Block{int(block), grid.threads, shared.data(), *this});
+    });
+  }
+
+  void clear(void* data, size_t bytes) const {
+    if (!only_plans) std::memset(data, 0, bytes);
+  }
+
+  void* scratch(size_t bytes) {
+    Array& array = scratch_arrays.emplace_back(DType::kU8, only_plans ? 0 : bytes);
+    array.poison(0xff);
+    return array.data();
+  }
+
+ private:
+  template <class Kernel>
+  bool admit(gpu::Grid grid) {
+    static_assert(sizeof(Kernel) <= 4096 - 8 && std::is_trivially_copyable_v<Kernel>);
+    if (grid.blocks < 1 || grid.blocks > INT32_MAX || grid.threads < 1 ||
+        grid.threads > gpu::kMostThreads || grid.shared_bytes > gpu::kMostSharedBytes) {
+      throw std::logic_error(std::string("a GPU would refuse the grid of ") + typeid(Kernel).name());
+    }
+    threads_launched += grid.blocks * grid.threads;
+    launches_of<Kernel> += !only_plans;
+    return !only_plans;
+  }
+};
+
+}  // namespace jaxpool::test
