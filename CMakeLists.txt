@@ -46,8 +46,10 @@ if(JAXPOOL_CUDA AND CMAKE_CUDA_COMPILER)
     endif()
   endif()
   enable_language(CUDA)
+endif()
+if(JAXPOOL_CUDA AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
   add_subdirectory(ffi/cuda)
 elseif(JAXPOOL_CUDA AND NOT JAXPOOL_CUDA STREQUAL "AUTO")
-  message(FATAL_ERROR "JAXPOOL_CUDA=ON, but no working nvcc was found. Put it on PATH, or name it "
-                      "in CUDACXX, or set JAXPOOL_CUDA=OFF.")
+  message(FATAL_ERROR "JAXPOOL_CUDA=ON, but no working nvcc of CUDA 12 or later was found. Put it "
+                      "on PATH, or name it in CUDACXX, or set JAXPOOL_CUDA=OFF.")
 endif()

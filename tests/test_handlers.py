@@ -80,7 +80,7 @@ def test_the_target_names_never_change():
         (MAX.changed(axes=np.int64([7, 4, 3])), "eight numbers per axis"),
         (MAX.changed(activation=np.int32(3)), "activation must be"),
         (MAX.changed(divisor=np.float64(0)), "divisor must be"),
-        (MAX.changed(divisor=np.float32(1)), "Failed to decode"),
+        (MAX.changed(divisor=np.float32(2.5)), "Failed to decode"),
         (MAX.with_field(3, 0), "stride must be from 1"),
         (MAX.with_field(2, 2**31), "window must be from 1 to 2147483647"),
         (MAX.with_field(5, 40), "out must be from"),

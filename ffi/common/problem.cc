@@ -144,7 +144,7 @@ Geometry simplify(const Geometry& geometry) {
 }
 
 Problem check_call(Op op, const Attributes& attributes, std::span<const Buffer> operands,
-                 std::span<const Buffer> results) {
+                   std::span<const Buffer> results) {
   const bool takes_indices = op == Op::kUnpool || op == Op::kPick;
   const int64_t operand_count = 1 + (op == Op::kGather || op == Op::kScatter || takes_indices);
   const int64_t result_count = 1 + (op == Op::kExtremumOffsets);

@@ -69,7 +69,7 @@ struct Attributes {
 // Checks a call from end to end, and throws std::invalid_argument with the cause if it is unsound.
 // Offsets and indices are data, so kernels must bound them themselves.
 Problem check_call(Op op, const Attributes& attributes, std::span<const Buffer> operands,
- std::span<const Buffer> results);
+                   std::span<const Buffer> results);
 
 // The same, and simplified wherever pixels need not keep their numbers.
 Problem describe(Op op, const Attributes& attributes, std::span<const Buffer> operands,

@@ -41,7 +41,8 @@ struct Platform {
     const Threads threads{pool.num_threads(), [&](auto task) { pool.Schedule(std::move(task)); }};
     cpu::run(problem, *chosen, threads,
              [promise, op = problem.op](std::exception_ptr error) mutable {
-               error ? promise.SetError(error_of(kTargetNames[size_t(op)], error)) : promise.SetAvailable();
+               error ? promise.SetError(error_of(kTargetNames[size_t(op)], error))
+                     : promise.SetAvailable();
              });
     return future;
   }

@@ -22,15 +22,17 @@ struct Block {
   }
 };
 
+// Both bounds allow 128 registers. With none given, ptxas spills a few to fit one more block.
 template <class Kernel, class Index>
-__global__ void __launch_bounds__(kItemsPerBlock)
+__global__ void __launch_bounds__(kItemsPerBlock, 2)
     run_items(const __grid_constant__ Kernel kernel, Index items) {
   const Index item = Index(blockIdx.x) * kItemsPerBlock + Index(threadIdx.x);
   if (item < items) kernel(item);
 }
 
 template <class Kernel>
-__global__ void __launch_bounds__(kMostThreads) run_blocks(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(kMostThreads, 1)
+    run_blocks(const __grid_constant__ Kernel kernel) {
   kernel(Block{int(blockIdx.x), int(blockDim.x)});
 }
 

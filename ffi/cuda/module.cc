@@ -25,9 +25,10 @@ struct Platform {
   }
 
   static ffi::Error run(const ffi::Context& context, const Problem& problem) {
-    std::optional<ffi::ScratchAllocator> allocator;
+    ffi::DiagnosticEngine diagnostic;  // which the allocator keeps, so `from` cannot make one
+    auto allocator =
+        ffi::CtxDecoding<ffi::ScratchAllocator>::Decode(context.api(), context.ctx(), diagnostic);
     Device device{from<Stream>(context), [&](size_t bytes) {
-                    if (!allocator) allocator.emplace(from<ffi::ScratchAllocator>(context));
                     const auto memory = allocator->Allocate(bytes, 16);
                     return memory ? *memory : throw std::bad_alloc();
                   }};
@@ -55,11 +56,12 @@ XLA_FFI_Error* handle_cudnn(XLA_FFI_CallFrame* frame) {
               const Attributes attributes{first_axis, {axes.begin(), axes.size()}, false, 0, 0, 1};
               const Buffers given(operands), wanted(results);
               const std::span<const Buffer> in = given, out = wanted;
-              if (in.size() != (kBackward ? 3 : 1)) throw std::invalid_argument("wrong operand count");
+              if (in.size() != (kBackward ? 3 : 1))
+                throw std::invalid_argument("wrong operand count");
               const Problem forward =
                   check_call(Op::kSum, attributes, in.first(1), kBackward ? in.subspan(1, 1) : out);
-              cudnn::Call call{forward.geometry, forward.dtype,  cudnn::Mode{mode},
-                               scale,            forward.source, forward.result};
+              cudnn::Call call{forward.geometry, forward.dtype, cudnn::Mode{mode}, scale,
+                               forward.source,   forward.result};
               if (kBackward) {
                 check_call(Op::kSum, attributes, in.first(1), in.last(1));
                 call.dx = check_call(Op::kSpread, attributes, in.last(1), out).result;
@@ -81,8 +83,10 @@ XLA_FFI_Error* handle_cudnn(XLA_FFI_CallFrame* frame) {
 NB_MODULE(_cuda, module) {
   module.def("handlers", [] {
     nanobind::dict table = handler_table<Platform>();
-    table["jaxpool_cudnn_forward"] = nanobind::capsule(reinterpret_cast<void*>(handle_cudnn<false>));
-    table["jaxpool_cudnn_backward"] = nanobind::capsule(reinterpret_cast<void*>(handle_cudnn<true>));
+    table["jaxpool_cudnn_forward"] =
+        nanobind::capsule(reinterpret_cast<void*>(handle_cudnn<false>));
+    table["jaxpool_cudnn_backward"] =
+        nanobind::capsule(reinterpret_cast<void*>(handle_cudnn<true>));
     return table;
   });
   module.def("cudnn_version", [] { return cudnn::installed().cudnnGetVersion(); });

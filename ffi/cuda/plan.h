@@ -94,7 +94,8 @@ void run_indexing(Device& device, const Problem& problem) {
 
 template <Op op, class Device>
 void run_indexing_by_size(Device& device, const Problem& problem) {
-  visit_bits(size_of(problem.dtype), [&]<class Bits>(Bits) { run_indexing<op, Bits>(device, problem); });
+  visit_bits(size_of(problem.dtype),
+             [&]<class Bits>(Bits) { run_indexing<op, Bits>(device, problem); });
 }
 
 // `describe` has refused every pair of op and type that is missing here.

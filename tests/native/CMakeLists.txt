@@ -25,7 +25,7 @@ if(CUDNN_DIR)
   target_link_libraries(check_cuda PRIVATE jaxpool_common CUDA::toolkit)
   target_compile_options(check_cuda PRIVATE -fno-strict-aliasing)
 
-  file(CONFIGURE OUTPUT old_cudnn.cc CONTENT "extern \"C\" long cudnnGetVersion() { return 8907; }")
+  file(CONFIGURE OUTPUT old_cudnn.cc CONTENT "extern \"C\" unsigned long cudnnGetVersion() { return 8907; }")
   add_library(old_cudnn MODULE ${CMAKE_CURRENT_BINARY_DIR}/old_cudnn.cc)
   add_executable(check_cudnn check_cudnn.cc ../../ffi/cuda/cudnn/api.cc ../../ffi/cuda/cudnn/pooling.cc)
   add_dependencies(check_cudnn old_cudnn)

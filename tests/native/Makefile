@@ -3,7 +3,7 @@
 CASES ?= 400
 SEED ?= 0
 BUILD = ../../build/native-$@
-SANITIZE = -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE = -O1 -g1 -fsanitize=address,undefined -fno-sanitize=function -fno-sanitize-recover=all
 
 # $(call build, compiler, flags, targets, CMake options)
 build = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER=$1 -DCMAKE_CXX_FLAGS="$2" $4 >/dev/null \

@@ -19,20 +19,23 @@ Backend on_host(int64_t most_elements, bool goes_backwards) {
 void check_every_variant(const std::vector<std::vector<Backend>>& groups) {
   Random random(0);
   for (int dtype = 0; dtype <= int(DType::kI32); ++dtype) {
-    std::vector<std::vector<Axis>> shapes = {{sliding(96, 96)}, {sliding(9, 9), sliding(16, 16)},
+    std::vector<std::vector<Axis>> shapes = {{sliding(96, 96)},
+                                             {sliding(9, 9), sliding(16, 16)},
                                              {sliding(12, 7, 1, 3, 3), sliding(13, 5, 1, 2, 1)}};
     for (const auto& [window, stride] : {std::pair{2, 2}, {3, 2}, {3, 1}}) {
       for (const int pad : {0, 1}) {
         for (const int size : {16, 20}) {
           const Axis width = sliding(size, window, stride, pad, pad);
-          shapes.push_back({width}), shapes.push_back({sliding(7, window, stride, pad, pad), width});
+          shapes.push_back({width}),
+              shapes.push_back({sliding(7, window, stride, pad, pad), width});
         }
       }
     }
     for (const auto& axes : shapes) {
       for (const int inner : {1, 8}) {
         const Divisor rule = Divisor(is_float(DType(dtype)) ? random() % 3 : 0);
-        const Case c{3, inner, axes, DType(dtype), bool(random() % 2), Activation::kNone, rule, 1, 0};
+        const Case c{3,    inner, axes, DType(dtype), bool(random() % 2), Activation::kNone,
+                     rule, 1,     0};
         Checker(c, random, groups).check_every_op();
       }
     }
@@ -58,7 +61,8 @@ void check_huge_plans() {
   };
   alignas(16) static char buffers[3][16];
   for (const auto& [outer, inner, axes, needs_wide_indices] : plans) {
-    const Case c{outer, inner, axes, DType::kF32, false, Activation::kNone, Divisor::kRealTaps, 1, 0};
+    const Case c{outer, inner, axes, DType::kF32, false, Activation::kNone, Divisor::kRealTaps,
+                 1,     0};
     for (const Op op : {Op::kExtremumOffsets, Op::kGather, Op::kScatter, Op::kSum, Op::kSpread}) {
       HostDevice device{.only_plans = true};
       gpu::run(device, c.problem(op, c.dtype, buffers[0], buffers[1],

@@ -14,7 +14,8 @@
 
 namespace jaxpool::test {
 
-// How often each kernel was launched. Every one that the planners can launch is in it from the start.
+// How often each kernel was launched. Every one that the planners can launch is in it from the
+// start.
 inline std::map<std::string, int>& launches() {
   static std::map<std::string, int> launches;
   return launches;
@@ -86,7 +87,8 @@ struct HostDevice {
     static_assert(sizeof(Kernel) <= 4096 - 8 && std::is_trivially_copyable_v<Kernel>);
     if (grid.blocks < 1 || grid.blocks > INT32_MAX || grid.threads < 1 ||
         grid.threads > gpu::kMostThreads || grid.shared_bytes > gpu::kMostSharedBytes) {
-      throw std::logic_error(std::string("a GPU would refuse the grid of ") + typeid(Kernel).name());
+      throw std::logic_error(std::string("a GPU would refuse the grid of ") +
+                             typeid(Kernel).name());
     }
     threads_launched += grid.blocks * grid.threads;
     launches_of<Kernel> += !only_plans;

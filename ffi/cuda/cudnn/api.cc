@@ -14,8 +14,10 @@ void Api::check(int status, const char* function) const {
 
 Api load(const char* library) {
   const auto refuse = [](const std::string& cause) {
-    throw std::runtime_error("cuDNN 9 is needed, which `pip install 'jax[cuda13]'` or "
-                             "'jax[cuda12]' brings, but " + cause);
+    throw std::runtime_error(
+        "cuDNN 9 is needed, which `pip install 'jax[cuda13]'` or "
+        "'jax[cuda12]' brings, but " +
+        cause);
   };
   void* handle = dlopen(library, RTLD_LAZY);
   if (!handle) refuse(std::string("it did not load: ") + dlerror());

@@ -12,20 +12,20 @@ inline constexpr int kSuccess = 0, kPropagateNan = 1;
 inline constexpr size_t kOldestVersion = 90000;
 
 // Handles, streams and descriptors are opaque pointers, and enumerations are int.
-#define JAXPOOL_CUDNN_FUNCTIONS(X)                                                              \
-  X(cudnnGetVersion, size_t())                                                                  \
-  X(cudnnGetErrorString, const char*(int))                                                      \
-  X(cudnnCreate, int(void**))                                                                   \
-  X(cudnnSetStream, int(void*, void*))                                                          \
-  X(cudnnCreateTensorDescriptor, int(void**))                                                   \
-  X(cudnnDestroyTensorDescriptor, int(void*))                                                   \
-  X(cudnnSetTensorNdDescriptor, int(void*, int, int, const int*, const int*))                   \
-  X(cudnnCreatePoolingDescriptor, int(void**))                                                  \
-  X(cudnnDestroyPoolingDescriptor, int(void*))                                                  \
-  X(cudnnSetPoolingNdDescriptor, int(void*, int, int, int, const int*, const int*, const int*)) \
-  X(cudnnGetPoolingNdForwardOutputDim, int(void*, void*, int, int*))                            \
-  X(cudnnPoolingForward,                                                                        \
-    int(void*, void*, const void*, void*, const void*, const void*, void*, void*))              \
+#define JAXPOOL_CUDNN_FUNCTIONS(X)                                                               \
+  X(cudnnGetVersion, size_t())                                                                   \
+  X(cudnnGetErrorString, const char*(int))                                                       \
+  X(cudnnCreate, int(void**))                                                                    \
+  X(cudnnSetStream, int(void*, void*))                                                           \
+  X(cudnnCreateTensorDescriptor, int(void**))                                                    \
+  X(cudnnDestroyTensorDescriptor, int(void*))                                                    \
+  X(cudnnSetTensorNdDescriptor, int(void*, int, int, const int*, const int*))                    \
+  X(cudnnCreatePoolingDescriptor, int(void**))                                                   \
+  X(cudnnDestroyPoolingDescriptor, int(void*))                                                   \
+  X(cudnnSetPoolingNdDescriptor, int(void*, int, int, int, const int*, const int*, const int*))  \
+  X(cudnnGetPoolingNdForwardOutputDim, int(void*, void*, int, int*))                             \
+  X(cudnnPoolingForward,                                                                         \
+    int(void*, void*, const void*, void*, const void*, const void*, void*, void*))               \
   X(cudnnPoolingBackward, int(void*, void*, const void*, void*, const void*, void*, const void*, \
                               void*, const void*, const void*, void*, void*))
 

@@ -152,10 +152,13 @@ struct StripForward : Shape {
                             int row) const {
     const int column = strip.column * kPixels;
     const int index = grid.planes.out_index(strip.plane, row, column) + strip.channel;
-    if (!Shape::kAlongRow || !grid.is_ragged) return store(array + index, pack);
-    JAXPOOL_UNROLL
-    for (int p = 0; p < N; ++p) {
-      if (column + p < grid.planes.width.out) array[index + p] = pack[p];
+    if (Shape::kAlongRow && grid.is_ragged) {
+      JAXPOOL_UNROLL
+      for (int p = 0; p < N; ++p) {
+        if (column + p < grid.planes.width.out) array[index + p] = pack[p];
+      }
+    } else {
+      store(array + index, pack);
     }
   }
 };
