@@ -1,4 +1,4 @@
-"""A small SegNet finds the strokes of noisy digits. Its decoder unpools at the encoder's indices."""
+"""A small SegNet finds the strokes of noisy digits. It unpools at the indices of its pools."""
 
 import argparse
 
@@ -54,9 +54,8 @@ def main() -> None:
 
     noisy, masks = task(test_images)
     for name, found in (("a threshold", noisy > 0.5), ("SegNet", model(noisy) > 0)):
-        print(
-            f"intersection over union of {name}: {(found & masks).sum() / (found | masks).sum():.1%}"
-        )
+        overlap = (found & masks).sum() / (found | masks).sum()
+        print(f"intersection over union of {name}: {overlap:.1%}")
 
 
 if __name__ == "__main__":

@@ -203,7 +203,7 @@ def _local_indices(
 ) -> jax.Array:
     """Positions within this device's block, or -1 for those outside it."""
     shards = {split.dim: lax.axis_index(split.names) for split in splits}
-    rest, result, weight, is_inside = indices, jnp.zeros_like(indices), 1, True
+    rest, result, weight, is_inside = indices, jnp.zeros_like(indices), 1, jnp.array(True)
     for dim, axis, own in reversed(list(zip(whole.dims, whole.axes, local.axes, strict=True))):
         rest, position = jnp.divmod(rest, axis.size)
         shard, position = jnp.divmod(position, own.size)

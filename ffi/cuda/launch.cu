@@ -37,7 +37,9 @@ __global__ void __launch_bounds__(kMostThreads, 1)
 }
 
 template <class... Parameters>
-void launch(void (*entry)(Parameters...), Grid grid, cudaStream_t stream, Parameters... arguments) {
+void launch(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream,
+            Parameters... arguments) {
+  const auto* entry = reinterpret_cast<const void*>(kernel);
   if (grid.blocks > INT32_MAX) throw std::invalid_argument("the array is too large for one grid");
   if (grid.shared_bytes > 48 << 10) {
     check(
