@@ -6,6 +6,7 @@ namespace jaxpool::cpu {
 namespace {
 
 constexpr int64_t kMostFetchedBytes = 1 << 20;  // more would be evicted before its turn
+constexpr int64_t kLeadBytes = 256 << 10;
 
 // One of the call's arrays, and whether it is shaped like the source or like the result.
 struct Array {
@@ -44,8 +45,9 @@ class Pooling : public Job {
                             {problem.offsets, offset_bytes,
                              problem.op == Op::kScatter ? &Place::source : &Place::result}};
     Lookahead lookahead;
-    if (strategy_.looks_ahead && task_count() > 1)
+    if (strategy_.steps[0].method != StageSpec::kWalk && task_count() > 1) {
       lookahead = look_ahead(arrays, tile, task, state);
+    }
 
     char* ends[3] = {};
     const int64_t staged[] = {pipeline.staged_source, pipeline.staged_result,
@@ -109,31 +111,37 @@ class Pooling : public Job {
     }
   }
 
-  // What this tile will write, and then what the next will read.
+  // What this tile will write, and then what the next will read. A tile that is read in place is
+  // read in order, so there the fetching keeps a fixed lead, which starts within this tile.
   Lookahead look_ahead(const Array (&arrays)[3], const Tile& tile, int64_t task,
                        State& state) const {
     auto& wanted = state.wanted;
     wanted.clear();
     int64_t total = 0;
-    const auto want = [&](const Array& array, const Tile& tile) {
+    // The tile's elements from rank `first` to `end`.
+    const auto want = [&](const Array& array, const Tile& tile, int64_t first, int64_t end) {
       Dims box = shape(array, tile);
-      if (!array.data || volume(box) * array.bytes > kMostFetchedBytes) return;
-      total += volume(box) * array.bytes;
-      const int64_t boxes = tile.is_evenly_spaced() ? box[0] > 0 : std::exchange(box[0], 1);
+      const bool is_in_order = array.is_read() && !strategy_.interleaves;
+      if (!array.data || first >= volume(box)) return;
+      if (!is_in_order && volume(box) * array.bytes > kMostFetchedBytes) return;
+      const int64_t boxes = tile.is_evenly_spaced() ? 1 : std::exchange(box[0], 1);
       for (int64_t piece = 0; piece < boxes; ++piece) {
         const auto corner =
             uintptr_t(advanced(array.data, origin(array, tile, piece), array.bytes));
-        for_each_run(box, pitches(array), [&](int64_t at, int64_t, int64_t count) {
+        for_each_run(box, pitches(array), [&](int64_t at, int64_t rank, int64_t count) {
+          const int64_t from = greater(0, first - rank), to = lesser(count, end - rank);
+          if (from >= to) return;
           wanted.push_back(
-              {(corner + at * array.bytes) & -64, corner + (at + count) * array.bytes});
+              {(corner + (at + from) * array.bytes) & -64, corner + (at + to) * array.bytes});
+          total += (to - from) * array.bytes;
         });
       }
     };
     const Tile next = strategy_.tiling[task + 1];
-    for (const bool is_read : {false, true}) {
-      for (const Array& array : arrays) {
-        if (array.is_read() == is_read) want(array, is_read ? next : tile);
-      }
+    const int64_t lead = strategy_.interleaves ? INT64_MAX : kLeadBytes / arrays[0].bytes;
+    for (const Array& array : arrays) want(array, tile, array.is_read() ? lead : 0, INT64_MAX);
+    for (const Array& array : arrays) {
+      if (array.is_read()) want(array, next, 0, lead);
     }
     const int64_t pace = ceil_div(total, greater(1, state.pipeline.steps));
     return {{}, wanted.data(), wanted.data() + wanted.size(), pace};

@@ -5,9 +5,9 @@
 namespace jaxpool::cpu {
 namespace {
 
-// A row of this many vectors is finished before the next is begun, so that memory streams in order.
-// Shorter ones are better taken several at once.
-constexpr int64_t kLongRow = 128;
+// A row or a plane of this many vectors is finished before the next is begun, so that memory
+// streams in order. Shorter ones are better taken several at once.
+constexpr int64_t kLongRow = 128, kLongPlane = 1024;
 
 }  // namespace
 
@@ -142,9 +142,14 @@ void Stage::add_boxes(PlacedBox like, Loops loops, bool share_a_sweep) {
   rest[abreast] = {groups, step * kAbreast};
   if (groups == 1) std::rotate(rest.begin(), rest.begin() + abreast, rest.begin() + abreast + 1);
   placed.box.outer = rest[kDims - 2], placed.box.inner = rest[kDims - 1];
-  if (!share_a_sweep) sweeps_.push_back({{rest[0], rest[1], rest[2]}, boxes_.size(), 0});
-  ++sweeps_.back().box_count;
-  boxes_.push_back(placed);
+  if (!share_a_sweep) {
+    sweeps_.push_back({{rest[0], rest[1], std::exchange(rest[2], {})}, boxes_.size(), 0});
+  }
+  // A box runs two loops, and a shared plane can leave a third.
+  for (int64_t i = 0; i < rest[2].count; ++i, placed.at = placed.at + rest[2].step) {
+    boxes_.push_back(placed);
+    ++sweeps_.back().box_count;
+  }
 
   if (count > groups * kAbreast) {
     like.at = like.at + step * (groups * kAbreast);
@@ -180,20 +185,28 @@ void Stage::plan(const Reduction& kernels, const StageSpec& spec) {
   stretch_channels();
 
   const Loop images{spec.shape[0], {spec.source_pitches[0], spec.result_pitches[0]}};
-  const bool goes_by_row = !scans && spec.method != StageSpec::kWalk &&
-                           spec.shape[3] * spec.shape[kChannel] >= kLongRow * kernels.lanes;
+  const bool may_share = !scans && spec.method != StageSpec::kWalk;
+  const auto extent = [&](int a) {
+    const Treatment& axis = spec.axes[a];
+    const int64_t results = spec.shape[a + 1];
+    return axis.pools ? greater(results, axis.reach->span(results)) : results;
+  };
+  const bool by_row = may_share && spec.shape[3] * spec.shape[kChannel] >= kLongRow * kernels.lanes;
+  const bool by_plane = may_share && !by_row &&
+                        extent(1) * extent(2) * spec.shape[kChannel] >= kLongPlane * kernels.lanes;
   for (const Stretch& d : stretches_[1]) {
+    if (by_plane) sweeps_.push_back({{images, d.loop, {}}, boxes_.size(), 0});
     for (const Stretch& h : stretches_[2]) {
-      if (goes_by_row) sweeps_.push_back({{images, d.loop, h.loop}, boxes_.size(), 0});
+      if (by_row) sweeps_.push_back({{images, d.loop, h.loop}, boxes_.size(), 0});
       for (const Stretch& w : stretches_[3]) {
         Box box{};
         box.counts[0] = d.taps.count, box.counts[1] = h.taps.count, box.counts[2] = w.taps.count;
         box.divisor = spec.divisor * double(d.divisor) * double(h.divisor) * double(w.divisor);
-        if (!scans && spec.method != StageSpec::kWalk) list_taps(box, {d.taps, h.taps, w.taps});
+        if (may_share) list_taps(box, {d.taps, h.taps, w.taps});
         for (const Stretch& c : stretches_[kChannel]) {
           Loops loops{images, d.loop, h.loop, w.loop, c.loop};
-          if (goes_by_row) loops[0] = loops[1] = loops[2] = {};
-          add_boxes({box, d.at + h.at + w.at + c.at, c.width}, loops, goes_by_row);
+          std::fill_n(loops.begin(), by_row ? 3 : by_plane ? 2 : 0, Loop{});
+          add_boxes({box, d.at + h.at + w.at + c.at, c.width}, loops, by_row || by_plane);
         }
       }
     }

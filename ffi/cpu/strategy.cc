@@ -101,9 +101,6 @@ Tiling Strategy::choose_tiling(const Problem& problem) {
   if (spreads) appetite.source_bytes += kernels.partial_bytes;
   if (step_count > 1) appetite.between_bytes = kernels.partial_bytes * (step_count - 1);
   if (spreads || step_count > 1 || steps[0].method == StageSpec::kScan) appetite.halo_weight = 1;
-  // In place, the processor keeps up by itself, unless there is much to compute for each byte.
-  looks_ahead = interleaves || (step_count > 1 && geometry.out_pixels() >= geometry.in_pixels());
-  for (int i = 0; i < step_count; ++i) looks_ahead |= steps[i].method == StageSpec::kScan;
   const Tiling tiling(reaches, geometry.outer, geometry.inner, appetite);
 
   bool is_unwieldy = tiling.scratch_bytes() > kMostScratchBytes;
@@ -112,7 +109,7 @@ Tiling Strategy::choose_tiling(const Problem& problem) {
   if (!is_unwieldy || problem.writes_input_shape() || visits > 16 * double(geometry.in_pixels())) {
     return tiling;
   }
-  interleaves = looks_ahead = false;
+  interleaves = false;
   steps[0] = {StageSpec::kWalk, 0, kMaxAxes - 1}, step_count = 1;
   return {reaches, geometry.outer, geometry.inner, in_place};
 }

@@ -25,7 +25,6 @@ struct Strategy {
   bool interleaves;
   Step steps[kMaxAxes];
   int step_count = 0;
-  bool looks_ahead = false;  // see cpu/lookahead.h
   Tiling tiling;
 
  private:
