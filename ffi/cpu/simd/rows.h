@@ -25,11 +25,11 @@ struct WholeRows {
     for (int64_t first = 0; first < rows; first += kRows) {
       Number totals[kRows] = {};
       for (int r = 0; r < kRows && first + r < rows; ++r, row += length) {
-        const auto last = Reducer::lift(load_as<Lanes>(row + length - kLanes) & is_new);
-        int64_t left = body;
+        int64_t done = 0;
         double blocks = 0;  // however long the row, few terms meet in single precision
-        for (; left > kBlock; left -= kBlock) blocks += add_up(row + left - kBlock, kBlock, {});
-        totals[r] = add_up(row, left, last) + Number(blocks);
+        for (; body - done > kBlock; done += kBlock) blocks += add_up(row + done, kBlock, {});
+        const auto last = Reducer::lift(load_as<Lanes>(row + length - kLanes) & is_new);
+        totals[r] = add_up(row + done, body - done, last) + Number(blocks);
       }
       const auto means = load<Vec<Number>>(totals) / Number(divisor);
       store_some(static_cast<Bits*>(result) + first, Format::narrow(means), rows - first);
@@ -52,11 +52,13 @@ struct WholeRows {
 
  private:
   static constexpr int64_t kBlock = 128 * kLanes;
+  static constexpr int kLeadBytes = 16 << 10;  // by itself, a processor stops at the page's end
 
   static JAXPOOL_INLINE Number add_up(const Bits* from, int64_t count,
                                       typename Reducer::Partial a) {
     auto b = Reducer::nothing();
     for (; count > 0; count -= kLanes, from += kLanes) {
+      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(from) + kLeadBytes));
       a = std::exchange(b, Reducer::merge(a, Reducer::lift(load_as<Lanes>(from))));
     }
     a = Reducer::merge(a, b);
