@@ -20,7 +20,7 @@ class Transposer {
       return for_each_element(count,
                               [&](int r, int64_t i) { to[i * kLanes + r] = from[rows[r] + i]; });
     }
-    for_each_block(count, lookahead, [&](int64_t i) JAXPOOL_INLINE {
+    for_each_block(0, count, lookahead, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
       JAXPOOL_UNROLL
       for (int r = 0; r < kRegisters; ++r) block[r] = join<kPieces>(from + i, rows + r);
@@ -38,7 +38,9 @@ class Transposer {
       return for_each_element(count,
                               [&](int r, int64_t i) { to[rows[r] + i] = from[i * kLanes + r]; });
     }
-    for_each_block(count, lookahead, [&](int64_t i) JAXPOOL_INLINE {
+    const int64_t whole = kPieces > 1 ? count / kWidth * kWidth : 0;
+    separate_whole_registers(to, rows, from, whole, lookahead);
+    for_each_block(whole, count, lookahead, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
       JAXPOOL_UNROLL
       for (int r = 0; r < kRegisters; ++r)
@@ -55,6 +57,30 @@ class Transposer {
   static constexpr int kPieces = kLanes / kRegisters, kWidth = kColumns * kPieces;
   using Register = Vec<T, kWidth>;
 
+  // Rows a power of two apart evict each other from the cache, so it pays to write a line at once.
+  // This is `interleave` with the vectors for rows.
+  static JAXPOOL_INLINE void separate_whole_registers(T* to, const int64_t* rows, const T* from,
+                                                      int64_t count, Lookahead& shared) {
+    int64_t vectors[kLanes];
+    JAXPOOL_UNROLL
+    for (int i = 0; i < kLanes; ++i) vectors[i] = i * kLanes;
+    Lookahead lookahead = shared;
+    for (int64_t i = 0; i < count; i += kWidth) {
+      for (int first = 0; first < kLanes; first += kRegisters) {
+        lookahead.step();
+        Register block[kRegisters];
+        JAXPOOL_UNROLL
+        for (int r = 0; r < kRegisters; ++r) {
+          block[r] = join<kPieces>(from + i * kLanes + first, vectors + r);
+        }
+        rotate<kRegisters>(block);
+        JAXPOOL_UNROLL
+        for (int r = 0; r < kRegisters; ++r) store(to + rows[first + r] + i, block[r]);
+      }
+    }
+    shared = lookahead;
+  }
+
   template <class Visit>
   static void for_each_element(int64_t count, Visit visit) {
     for (int64_t i = 0; i < count; ++i) {
@@ -64,9 +90,10 @@ class Transposer {
 
   // The last block overlaps the one before it.
   template <class Visit>
-  static JAXPOOL_INLINE void for_each_block(int64_t count, Lookahead& shared, Visit visit) {
+  static JAXPOOL_INLINE void for_each_block(int64_t first, int64_t count, Lookahead& shared,
+                                            Visit visit) {
     Lookahead lookahead = shared;
-    for (int64_t i = 0; i < count; i += kColumns) {
+    for (int64_t i = first; i < count; i += kColumns) {
       lookahead.step();
       visit(i + kColumns > count ? count - kColumns : i);
     }
