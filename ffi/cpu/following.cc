@@ -1,5 +1,6 @@
 // Goes from offsets to the elements that they name. Vectors find the positions; only the loads and
 // stores are scalar, so the cost does not depend on the window or the layout.
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -40,6 +41,9 @@ class Following : public Job {
   void run(int64_t task, Tracker& tracker) const {
     const Tile tile = tiling_[task];
     if (problem.op == Op::kLocate) return locate(tile, tracker);
+    if (problem.op == Op::kScatter && is_disjoint() && x_pitches_[0] < kMissing) {
+      return visit_bits(bytes_, [&]<class Bits>(Bits) { place<Bits>(tile, tracker); });
+    }
     if (problem.op == Op::kScatter) {
       return bytes_ == 8 ? scatter<double>(tile, tracker) : scatter<float>(tile, tracker);
     }
@@ -53,6 +57,12 @@ class Following : public Job {
             .channel_unit = kMostLanes / 2,
             .result_bytes = std::max(bytes_, 4),
             .halo_weight = 4};
+  }
+
+  bool is_disjoint() const {
+    return std::ranges::all_of(problem.geometry.axes, [](const Axis& axis) {
+      return axis.out == 1 || (!axis.adaptive && axis.stride >= axis.extent());
+    });
   }
 
   const void* offsets_at(int64_t index) const {
@@ -81,6 +91,22 @@ class Following : public Job {
     });
     for_each_run(shape, x_pitches_, [&](int64_t at, int64_t rank, int64_t count) {
       conversions.narrow(sums + rank, advanced(problem.result, origin.result + at, bytes_), count);
+    });
+  }
+
+  // A scatter from windows that do not overlap has nothing to add up.
+  template <class Bits>
+  void place(const Tile& tile, Tracker& tracker) const {
+    const Place origin = tile.origin(0, y_pitches_, x_pitches_);
+    const Bits* y = static_cast<const Bits*>(problem.source) + origin.source;
+    Bits* x = static_cast<Bits*>(problem.result) + origin.result;
+    for_each_run(tile.result_shape(), x_pitches_,
+                 [&](int64_t at, int64_t, int64_t count) { std::fill_n(x + at, count, 0); });
+    tracker.plan(problem, tile, x_pitches_, kMissing, 0);
+    tracker.run(isa, offsets_at(origin.source), [&](int64_t at, auto* positions, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        if (positions[i] != kMissing) x[positions[i]] = y[at + i];
+      }
     });
   }
 
