@@ -26,11 +26,10 @@ def race(contenders: Mapping[str, Contender], rounds: int = _ROUNDS) -> dict[str
     """Each one's median time per call, in milliseconds."""
     calls = _GPU_QUEUE if jax.default_backend() == "gpu" else 1
     samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for contender in contenders.values():
-        _sample(contender, 1)
     for _ in range(rounds):
         for name, contender in contenders.items():
             time.sleep(_REST)
+            _sample(contender, 1)  # wins back its caches and pages, which can take a whole turn
             end = time.perf_counter() + _TURN
             while time.perf_counter() < end:
                 samples[name].append(_sample(contender, calls))
