@@ -25,9 +25,10 @@ bench: $(VENV)/installed-bench
 	$(PYTHON) -m benchmarks $(ARGS)
 
 # The build tools live here rather than in pip's throwaway environment, so rebuilds are incremental.
+# JAX is bounded as in the extras, or one of them would install a jaxlib older than the build's.
 $(VENV)/tools:
 	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet scikit-build-core nanobind cmake ninja jax
+	$(VENV)/bin/pip install --quiet scikit-build-core nanobind cmake ninja 'jax<0.12'
 	touch $@
 
 INSTALL = PATH="$(abspath $(VENV))/bin:$$PATH" pip install --no-build-isolation \
