@@ -11,8 +11,10 @@ struct Lookahead {
     uintptr_t first, end;
   };
 
-  __attribute__((always_inline)) void step() {
-    for (due += pace; due > 0; due -= 64, current.first += 64) {
+  __attribute__((always_inline)) void step() { fetch(pace); }
+
+  __attribute__((always_inline)) void fetch(int64_t bytes) {
+    for (due += bytes; due > 0; due -= 64, current.first += 64) {
       if (current.first >= current.end) [[unlikely]] {
         if (next == last) return void(due = pace = 0);
         current = *next++;

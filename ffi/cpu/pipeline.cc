@@ -56,6 +56,7 @@ void Pipeline::plan(const Problem& problem, const Strategy& strategy, const Tile
     stage.plan(kernels, spec);
     stack_bytes = greater(stack_bytes, stage.stack_bytes());
     steps += volume(shape) / (lanes * kAbreast);
+    if (stage_count_ == 1) reading_steps = steps;
   };
 
   // A sum is divided at the end, so its transpose begins with a pass that only divides.

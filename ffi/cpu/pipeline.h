@@ -18,7 +18,8 @@ class Pipeline {
 
   Scratch scratch;
   int64_t staged_source, staged_result, staged_offsets;
-  int64_t steps;  // that kernels take over the tile, for the pace of looking ahead
+  // That kernels take over the tile, in all passes and in the first, for the pace of looking ahead.
+  int64_t steps, reading_steps;
 
  private:
   Stage stages_[kMaxAxes + 1];

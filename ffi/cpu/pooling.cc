@@ -6,7 +6,7 @@ namespace jaxpool::cpu {
 namespace {
 
 constexpr int64_t kMostFetchedBytes = 1 << 20;  // more would be evicted before its turn
-constexpr int64_t kLeadBytes = 256 << 10;
+constexpr int64_t kLeadBytes = 128 << 10;
 
 // One of the call's arrays, and whether it is shaped like the source or like the result.
 struct Array {
@@ -143,7 +143,10 @@ class Pooling : public Job {
     for (const Array& array : arrays) {
       if (array.is_read()) want(array, next, 0, lead);
     }
-    const int64_t pace = ceil_div(total, greater(1, state.pipeline.steps));
+    // The first pass does all the reading, and must not overtake the fetching.
+    const int64_t ahead = greater(0, volume(tile.source_shape()) - lead / 2) * arrays[0].bytes;
+    const int64_t pace = greater(ceil_div(total, greater(1, state.pipeline.steps)),
+                                 ahead / greater(1, state.pipeline.reading_steps));
     return {{}, wanted.data(), wanted.data() + wanted.size(), pace};
   }
 

@@ -93,13 +93,15 @@ void direct(const Pass& pass, const Box& shared_box, Place origin) {
   }
   const Tap* const taps = pass.taps + box.first_tap;
   const int count = box.tap_count;
-  Lookahead& lookahead = *pass.lookahead;
+  Lookahead lookahead = *pass.lookahead;
+  const int64_t share = (lookahead.pace + count - 1) / count;  // a burst would hold up the loads
   for_each_place(box, origin, [&](Place at) JAXPOOL_INLINE {
-    lookahead.step();
+    lookahead.fetch(share);
     int64_t from[kAbreast];
     typename Reducer::Partial best[kAbreast];
     JAXPOOL_ABREAST(i) best[i] = arrays.read(from[i] = at.source + box.abreast[i].source, 0);
     for (int t = 1; t < count; ++t) {
+      lookahead.fetch(share);
       JAXPOOL_ABREAST(i) {
         best[i] = arrays.merge(best[i], arrays.read(from[i] + taps[t].at, taps[t].offset));
       }
@@ -108,6 +110,7 @@ void direct(const Pass& pass, const Box& shared_box, Place origin) {
       arrays.write(at.result + box.abreast[i].result, arrays.divided(best[i], box.divisor));
     }
   });
+  *pass.lookahead = lookahead;
 }
 
 // Windows that only move forwards, as a queue made of two stacks: van Herk's and Gil and Werman's
