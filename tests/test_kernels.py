@@ -250,3 +250,37 @@ def test_a_long_average_keeps_its_digits(shape):
     x = np.full(shape, 0.1, np.float32)
     for mean in on_each_instruction_set(lambda x: jaxpool.global_avg_pool(x, backend="native"), x):
         np.testing.assert_allclose(mean, 0.1, rtol=2e-5)
+
+
+@pytest.mark.parametrize("length", [384, 1024, 1025, 1061])
+@pytest.mark.parametrize(
+    ("dtype", "rest", "winner", "tie"),
+    [
+        *(
+            (dtype, *values)
+            for dtype in ("float32", "bfloat16", "float8_e5m2")
+            for values in [(-1, -0.0, 0.0), (-1, 0.0, -0.0), (np.inf, np.nan, np.nan)]
+        ),
+        ("float32", -np.inf, -np.inf, -np.inf),
+        ("float16", -np.inf, -np.inf, -np.inf),
+        ("int8", -127, 5, 5),
+        ("int32", -127, 5, 5),
+    ],
+)
+@pytest.mark.parametrize("sign", [1, -1], ids=["max", "min"])
+def test_a_long_row_gives_its_first_winner_wherever_it_lies(sign, dtype, rest, winner, tie, length):
+    row, column = np.ogrid[:length, :length]
+    x = sign * np.select([column < row, column == row], [rest, winner], tie)
+    x = x.astype(jnp.dtype(dtype))
+    pool = jaxpool.max_pool if sign > 0 else jaxpool.min_pool
+
+    def everything(x):
+        options = {"axes": (1,), "backend": "native"}
+        return pool(x, length, **options), *pool(x, length, return_indices=True, **options)
+
+    for *values, indices in on_each_instruction_set(everything, x):
+        np.testing.assert_array_equal(indices[:, 0], row[:, 0] * (rest != winner))
+        for actual in values:
+            actual, expected = np.float32(actual[:, 0]), np.float32(x.diagonal())
+            np.testing.assert_array_equal(actual, expected)
+            assert winner != 0 or np.array_equal(np.signbit(actual), np.signbit(expected))

@@ -43,7 +43,7 @@ std::unique_ptr<Worker> worker_for(const Kind& job) {
 std::unique_ptr<Job> plan_pooling(const Problem& problem, const InstructionSet& isa);
 bool suits_collecting(const Problem& problem);
 
-// Null unless the problem sums whole rows.
+// Null unless the problem pools whole rows.
 std::unique_ptr<Job> plan_whole_rows(const Problem& problem, const InstructionSet& isa);
 
 // Whatever goes by offsets one element at a time: gather, locate, and the other scatters.

@@ -87,9 +87,8 @@ struct Reduction {
   Kernel scan[2][2];    // one axis, at a cost that does not depend on the window
   Kernel walk;          // tap by tap, for any number of channels and windows of any length
   Kernel collect;       // the gradient of an extremum, from offsets of one byte
-  // Sums of floats over contiguous rows, and their transpose.
-  void (*whole_rows[2])(const void* source, void* result, int64_t rows, int64_t length,
-                        double divisor);
+  // Over contiguous rows, and for sums the transpose too. Null for sums of integers.
+  void (*whole_rows[2])(const Operands&, int64_t rows, int64_t length, double divisor);
 };
 
 // Work on `count` neighbouring elements. Sums are double for float64, and otherwise float.

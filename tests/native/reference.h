@@ -251,6 +251,7 @@ inline std::vector<Case> rare_cases() {
   };
   return {
       of(2, 1, DType::kF32, {sliding(70001, 70001)}),
+      of(5, 1, DType::kF16, {sliding(1029, 1029)}),
       of(1, 3, DType::kF64, {sliding(300, 300), sliding(256, 256)}),
       of(1, 33, DType::kBF16, {sliding(4099, 4099)}),
       of(1, 1, DType::kI32, {bins(1100, 1), bins(2101, 2)}),

@@ -29,23 +29,30 @@ template <class Format>
 constexpr Reduction kFloatSum = [] {
   Reduction sum = kReduction<Sum<Format>>;
   sum.collect = collect<Sum<Format>>;
-  sum.whole_rows[0] = WholeRows<Format>::sum;
-  sum.whole_rows[1] = WholeRows<Format>::spread;
+  sum.whole_rows[0] = RowSums<Format>::sum;
+  sum.whole_rows[1] = RowSums<Format>::spread;
   return sum;
+}();
+
+template <template <class> class R, class Order>
+constexpr Reduction kExtremum = [] {
+  Reduction extremum = kReduction<R<Order>>;
+  extremum.whole_rows[0] = row_extrema<Order>;
+  return extremum;
 }();
 
 // These tables are in the order of DType. `describe` has refused what is missing from them.
 template <template <class> class R>
 constexpr const Reduction* kExtrema[] = {
-    &kReduction<R<FloatOrder<double>>>,
-    &kReduction<R<FloatOrder<float>>>,
-    &kReduction<R<ShortFloatOrder<uint16_t>>>,
-    &kReduction<R<ShortFloatOrder<uint16_t>>>,
-    &kReduction<R<ShortFloatOrder<uint8_t>>>,
-    &kReduction<R<ShortFloatOrder<uint8_t>>>,
-    &kReduction<R<IntegerOrder<uint8_t, int16_t>>>,
-    &kReduction<R<IntegerOrder<uint8_t, int16_t>>>,
-    &kReduction<R<IntegerOrder<uint32_t, int32_t>>>,
+    &kExtremum<R, FloatOrder<double>>,
+    &kExtremum<R, FloatOrder<float>>,
+    &kExtremum<R, ShortFloatOrder<uint16_t>>,
+    &kExtremum<R, ShortFloatOrder<uint16_t>>,
+    &kExtremum<R, ShortFloatOrder<uint8_t>>,
+    &kExtremum<R, ShortFloatOrder<uint8_t>>,
+    &kExtremum<R, IntegerOrder<uint8_t, int16_t>>,
+    &kExtremum<R, IntegerOrder<uint8_t, int16_t>>,
+    &kExtremum<R, IntegerOrder<uint32_t, int32_t>>,
 };
 
 constexpr const Reduction* kSums[] = {

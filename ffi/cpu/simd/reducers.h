@@ -22,7 +22,8 @@ struct FloatOrder {
   using Lanes = Vec<Bits>;
   using Keys = Vec<T>;
 
-  explicit FloatOrder(const Pass& pass) : flip_(splat<Lanes>(Bits(pass.minimum) << kSignBit)) {}
+  explicit FloatOrder(const Operands& operands)
+      : flip_(splat<Lanes>(Bits(operands.minimum) << kSignBit)) {}
 
   template <bool>
   JAXPOOL_INLINE Keys encode(Lanes bits) const {
@@ -50,8 +51,9 @@ struct IntegerOrder {
   using Lanes = Vec<std::make_unsigned_t<Key>>;
   using Keys = Vec<Key>;
 
-  explicit IntegerOrder(const Pass& pass)
-      : flip_(splat<Lanes>(Bits((pass.dtype == DType::kI8 ? 0x80 : 0) ^ -int(pass.minimum)))) {}
+  explicit IntegerOrder(const Operands& operands)
+      : flip_(splat<Lanes>(
+            Bits((operands.dtype == DType::kI8 ? 0x80 : 0) ^ -int(operands.minimum)))) {}
 
   template <bool>
   JAXPOOL_INLINE Keys encode(Lanes bits) const {
@@ -78,12 +80,12 @@ struct ShortFloatOrder {
   using Lanes = Vec<uint16_t>;
   using Keys = Vec<int16_t>;
 
-  explicit ShortFloatOrder(const Pass& pass) {
-    const int largest = pass.dtype == DType::kBF16       ? 0x7f80
-                        : pass.dtype == DType::kF8E4M3FN ? 0x7e00
-                                                         : 0x7c00;
+  explicit ShortFloatOrder(const Operands& operands) {
+    const int largest = operands.dtype == DType::kBF16       ? 0x7f80
+                        : operands.dtype == DType::kF8E4M3FN ? 0x7e00
+                                                             : 0x7c00;
     const int bias = 0x7fff - largest;
-    flip_ = splat<Lanes>(pass.minimum ? 0xffff : 0);
+    flip_ = splat<Lanes>(operands.minimum ? 0xffff : 0);
     bias_ = splat<Lanes>(uint16_t(bias));
     negative_zero_ = Keys(~bias_);
     nan_ = splat<Keys>(int16_t(largest + (1 << kShift) - bias));
@@ -172,7 +174,7 @@ struct Sum {
     Vec<Number> totals[kParts];
   };
 
-  explicit Sum(const Pass&) {}
+  explicit Sum(const Operands&) {}
 
   static JAXPOOL_INLINE Partial lift(Lanes bits) {
     Partial partial;

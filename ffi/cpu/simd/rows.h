@@ -1,13 +1,67 @@
-// Sums of whole contiguous rows, as in a channels-first global average, and their transpose. A row
-// is at least a vector long.
+// Whole contiguous rows, as in channels-first global pooling. A row is at least a vector long.
 #pragma once
 
 #include "cpu/simd/reducers.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
+// By itself, a processor stops fetching at the page's end.
+JAXPOOL_INLINE inline void fetch_beyond(const void* address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(address) + (16 << 10)));
+}
+
+// Finds the first block that holds a row's best key, and then looks for the key in that one alone.
+template <class Order>
+void row_extrema(const Operands& operands, int64_t rows, int64_t length, double) {
+  using Bits = typename Order::Bits;
+  using Lanes = typename Order::Lanes;
+  using Keys = typename Order::Keys;
+  constexpr int kLanes = kLanesOf<Lanes>, kBlock = 32 * kLanes;
+  const Order order(operands);
+  const auto greatest = [&](Keys a, Keys b) JAXPOOL_INLINE {
+    // The search settles ties, so -0 needs no care here.
+    return std::is_integral_v<LaneOf<Keys>> ? (a > b ? a : b) : order.greatest(a, b);
+  };
+  const auto least = [](Lanes a, Lanes b) JAXPOOL_INLINE { return a < b ? a : b; };
+  Lanes ramp{};
+  for (int lane = 0; lane < kLanes; ++lane) ramp[lane] = LaneOf<Lanes>(lane);
+
+  const Bits* row = static_cast<const Bits*>(operands.source);
+  const auto keys = [&](int64_t at) JAXPOOL_INLINE {
+    return order.template encode<true>(load_as<Lanes>(row + at));
+  };
+  // A block's last vector ends with it, and may overlap the one before.
+  const auto last_of = [=](int64_t block) { return lesser(block + kBlock, length) - kLanes; };
+  for (int64_t r = 0; r < rows; ++r, row += length) {
+    Keys best = order.lowest();
+    int64_t winner = 0;
+    for (int64_t block = 0; block < length; block += kBlock) {
+      const int64_t last = last_of(block);
+      Keys a = order.lowest(), b = keys(last);
+      fetch_beyond(row + last);
+      for (int64_t at = block; at < last; at += kLanes) {
+        fetch_beyond(row + at);
+        a = std::exchange(b, greatest(a, keys(at)));
+      }
+      const Keys top = all_merged(greatest(a, b), greatest);
+      winner = order.beats(top, best)[0] ? lesser(block, last) : winner;
+      best = greatest(best, top);
+    }
+    Lanes first = ~Lanes{};
+    for (int64_t back = last_of(winner) - winner; back > -kLanes; back -= kLanes) {
+      const int64_t at = greater(back, 0);
+      first = order.beats(best, keys(winner + at)) ? first : ramp + LaneOf<Lanes>(at);
+    }
+    winner += all_merged(first, least)[0];
+    static_cast<Bits*>(operands.result)[r] = row[winner];
+    if (!operands.offsets) continue;
+    visit_offsets(operands.offsets, operands.offset_bytes,
+                  [&]<class Offset>(Offset* offsets) { offsets[r] = Offset(winner); });
+  }
+}
+
 template <class Format>
-struct WholeRows {
+struct RowSums {
   using Reducer = Sum<Format>;
   using Bits = typename Format::Bits;
   using Number = typename Format::Number;
@@ -15,13 +69,13 @@ struct WholeRows {
   using Words = Vec<typename Format::Word>;
   static constexpr int kLanes = kLanesOf<Lanes>, kRows = kLanesOf<Words>;
 
-  static void sum(const void* source, void* result, int64_t rows, int64_t length, double divisor) {
+  static void sum(const Operands& operands, int64_t rows, int64_t length, double divisor) {
     // The last vector ends with the row, and counts only the lanes that are new.
     const int64_t body = (length - 1) / kLanes * kLanes;
     Lanes is_new{};
     for (int64_t lane = body + kLanes - length; lane < kLanes; ++lane) is_new[lane] = ~is_new[lane];
 
-    const Bits* row = static_cast<const Bits*>(source);
+    const Bits* row = static_cast<const Bits*>(operands.source);
     for (int64_t first = 0; first < rows; first += kRows) {
       Number totals[kRows] = {};
       for (int r = 0; r < kRows && first + r < rows; ++r, row += length) {
@@ -32,15 +86,15 @@ struct WholeRows {
         totals[r] = add_up(row + done, body - done, last) + Number(blocks);
       }
       const auto means = load<Vec<Number>>(totals) / Number(divisor);
-      store_some(static_cast<Bits*>(result) + first, Format::narrow(means), rows - first);
+      store_some(static_cast<Bits*>(operands.result) + first, Format::narrow(means), rows - first);
     }
   }
 
-  static void spread(const void* source, void* result, int64_t rows, int64_t length,
-                     double divisor) {
-    Bits* row = static_cast<Bits*>(result);
+  static void spread(const Operands& operands, int64_t rows, int64_t length, double divisor) {
+    Bits* row = static_cast<Bits*>(operands.result);
     for (int64_t first = 0; first < rows; first += kRows) {
-      const auto bits = load_some<Words>(static_cast<const Bits*>(source) + first, rows - first);
+      const auto bits =
+          load_some<Words>(static_cast<const Bits*>(operands.source) + first, rows - first);
       const Words shares = Format::narrow(Format::widen(bits) / Number(divisor));
       for (int r = 0; r < kRows && first + r < rows; ++r, row += length) {
         const auto share = splat<Vec<Bits, kLanes>>(Bits(shares[r]));
@@ -52,13 +106,12 @@ struct WholeRows {
 
  private:
   static constexpr int64_t kBlock = 128 * kLanes;
-  static constexpr int kLeadBytes = 16 << 10;  // by itself, a processor stops at the page's end
 
   static JAXPOOL_INLINE Number add_up(const Bits* from, int64_t count,
                                       typename Reducer::Partial a) {
     auto b = Reducer::nothing();
     for (; count > 0; count -= kLanes, from += kLanes) {
-      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(from) + kLeadBytes));
+      fetch_beyond(from);
       a = std::exchange(b, Reducer::merge(a, Reducer::lift(load_as<Lanes>(from))));
     }
     a = Reducer::merge(a, b);

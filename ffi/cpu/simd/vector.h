@@ -65,6 +65,16 @@ JAXPOOL_INLINE inline Vec<LaneOf<V>, kLanesOf<V> / 2> half(V v) {
   }(std::make_index_sequence<kLanesOf<V> / 2>());
 }
 
+// All lanes merged, in no particular order, into every lane.
+template <class V, class Merge, int kApart = kLanesOf<V> / 2>
+JAXPOOL_INLINE inline V all_merged(V v, Merge merge) {
+  const V merged = [&]<size_t... i>(std::index_sequence<i...>) JAXPOOL_INLINE {
+    return merge(v, __builtin_shufflevector(v, v, (i ^ kApart)...));
+  }(std::make_index_sequence<kLanesOf<V>>());
+  if constexpr (kApart > 1) return all_merged<V, Merge, kApart / 2>(merged, merge);
+  return merged;
+}
+
 template <class V>
 JAXPOOL_INLINE inline Vec<LaneOf<V>, 2 * kLanesOf<V>> concatenate(V low, V high) {
   using Result = Vec<LaneOf<V>, 2 * kLanesOf<V>>;
