@@ -100,7 +100,8 @@ def test_linear_transpose_of_an_average(backend):
 def test_disable_jit(backend):
     pool = with_derivatives(functools.partial(pools, backend=backend))
     with jax.disable_jit():
-        assert_same(pool(X), expected("grad and jvp"), 1e-5)
+        eager = pool(X)
+    assert_same(eager, expected("grad and jvp"), 1e-5)
 
 
 def test_eager_calls_compile_once(backend, caplog):
