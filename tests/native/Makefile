@@ -3,7 +3,7 @@
 CASES ?= 400
 SEED ?= 0
 BUILD = ../../build/native-$@
-SANITIZE = -O1 -g1 -fsanitize=address,undefined -fno-sanitize=function -fno-sanitize-recover=all
+SANITIZE = -g1 -fsanitize=address,undefined -fno-sanitize=function -fno-sanitize-recover=all
 
 # $(call build, compiler, flags, targets, CMake options)
 build = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER=$1 -DCMAKE_CXX_FLAGS="$2" $4 >/dev/null \
@@ -11,8 +11,9 @@ build = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER=$1 -DCMAKE_CXX_FLAG
 
 .PHONY: asan tsan clang aarch64 cuda
 
+# Unoptimised, it compiles five times as fast, and fails if the linker mixes instruction sets.
 asan:
-	$(call build,clang++,$(SANITIZE),check_cpu,-DJAXPOOL_WIDE=ON)
+	$(call build,clang++,-O0 $(SANITIZE),check_cpu,-DJAXPOOL_WIDE=ON)
 	$(BUILD)/check_cpu $(CASES) $(SEED)
 
 tsan:
@@ -29,6 +30,6 @@ aarch64:
 
 # CUDNN_DIR holds cuDNN's include/ and lib/.
 cuda:
-	$(call build,clang++,$(SANITIZE),check_cuda check_cudnn,-DCUDNN_DIR=$(CUDNN_DIR))
+	$(call build,clang++,-O1 $(SANITIZE),check_cuda check_cudnn,-DCUDNN_DIR=$(CUDNN_DIR))
 	$(BUILD)/check_cuda $(CASES) $(SEED)
 	$(BUILD)/check_cudnn

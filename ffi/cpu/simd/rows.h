@@ -41,7 +41,8 @@ void row_extrema(const Operands& operands, int64_t rows, int64_t length, double)
       fetch_beyond(row + last);
       for (int64_t at = block; at < last; at += kLanes) {
         fetch_beyond(row + at);
-        a = std::exchange(b, greatest(a, keys(at)));
+        const Keys merged = greatest(a, keys(at));
+        a = b, b = merged;
       }
       const Keys top = all_merged(greatest(a, b), greatest);
       winner = order.beats(top, best)[0] ? lesser(block, last) : winner;
@@ -112,7 +113,8 @@ struct RowSums {
     auto b = Reducer::nothing();
     for (; count > 0; count -= kLanes, from += kLanes) {
       fetch_beyond(from);
-      a = std::exchange(b, Reducer::merge(a, Reducer::lift(load_as<Lanes>(from))));
+      const auto merged = Reducer::merge(a, Reducer::lift(load_as<Lanes>(from)));
+      a = b, b = merged;
     }
     a = Reducer::merge(a, b);
     return across(Reducer::kParts == 1 ? a.totals[0] : a.totals[0] + a.totals[Reducer::kParts - 1]);

@@ -1,7 +1,8 @@
 // The compiler's vector types, and the few operations that it does not spell well by itself.
 //
 // Everything under simd/ lives in the namespace JAXPOOL_ISA, so that the linker cannot mix the
-// copies that are compiled for different instruction sets.
+// copies that are compiled for different instruction sets. A std:: function is outside it, and
+// must not be given a vector.
 #pragma once
 
 #include <bit>
