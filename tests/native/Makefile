@@ -17,7 +17,7 @@ asan:
 	$(BUILD)/check_cpu $(CASES) $(SEED)
 
 tsan:
-	$(call build,clang++,-O1 -g1 -fsanitize=thread,check_cpu)
+	$(call build,clang++,-O2 -g1 -fsanitize=thread,check_cpu)
 	$(BUILD)/check_cpu 64 $(SEED)
 
 clang:
