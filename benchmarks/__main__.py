@@ -13,7 +13,7 @@ import jax
 
 from benchmarks import contenders, report, scaling, workloads
 from benchmarks.measure import measure
-from jaxpool import _extension
+from jaxpool._backends import extension
 
 
 def main() -> None:
@@ -61,7 +61,7 @@ def main() -> None:
 
     machine = jax.devices()[0].device_kind
     if jax.default_backend() == "cpu":
-        machine = f"{contenders.THREADS} CPU threads, {_extension.cpu.instruction_set()}"
+        machine = f"{contenders.THREADS} CPU threads, {extension.cpu.instruction_set()}"
     machine += f", JAX {jax.__version__}"
     options.out.mkdir(parents=True, exist_ok=True)
     milliseconds = {row.label: times for row, times in results.items()}

@@ -1,12 +1,17 @@
 """Fast, exact pooling for JAX."""
 
 from jaxpool import compat, nn
-from jaxpool._adaptive import adaptive_avg_pool, adaptive_max_pool, global_avg_pool, global_max_pool
-from jaxpool._fractional import fractional_max_pool
-from jaxpool._lp import lp_pool
-from jaxpool._reduce_window import patch, reduce_window, unpatch
-from jaxpool._sliding import avg_pool, max_pool, min_pool, sum_pool
-from jaxpool._unpool import max_unpool
+from jaxpool._api.adaptive import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    global_avg_pool,
+    global_max_pool,
+)
+from jaxpool._api.fractional import fractional_max_pool
+from jaxpool._api.lp import lp_pool
+from jaxpool._api.reduce_window import patch, reduce_window, unpatch
+from jaxpool._api.sliding import avg_pool, max_pool, min_pool, sum_pool
+from jaxpool._api.unpool import max_unpool
 
 __version__ = "0.1.0"
 

@@ -8,7 +8,7 @@ import jaxlib.version
 import numpy as np
 
 import jaxpool
-from jaxpool import _arguments, _extension
+from jaxpool._backends import choose, extension
 
 
 def _state(backend: str) -> str:
@@ -20,20 +20,20 @@ def _state(backend: str) -> str:
         return f"unavailable: {str(error).splitlines()[0].removeprefix('jaxpool: ')}"
     if result != 3:
         return f"broken: the maximum of 0 to 3 came out as {result}"
-    if backend.startswith("cudnn") and _extension.cuda:
-        return f"works, with cuDNN {_extension.cuda.cudnn_version()}"
+    if backend.startswith("cudnn") and extension.cuda:
+        return f"works, with cuDNN {extension.cuda.cudnn_version()}"
     return "works"
 
 
 def _cuda_module() -> str:
-    if not _extension.cuda:
-        return _extension.MISSING_CUDA
-    major, minor = divmod(_extension.cuda.runtime_version // 10, 100)
-    return f"built with CUDA {major}.{minor} for architectures: {_extension.cuda.architectures}"
+    if not extension.cuda:
+        return extension.MISSING_CUDA
+    major, minor = divmod(extension.cuda.runtime_version // 10, 100)
+    return f"built with CUDA {major}.{minor} for architectures: {extension.cuda.architectures}"
 
 
 def main() -> None:
-    cpu, devices = _extension.cpu, jax.devices()
+    cpu, devices = extension.cpu, jax.devices()
     lines = {
         "jaxpool": jaxpool.__version__,
         "jax, jaxlib": f"{jax.__version__}, {jaxlib.version.__version__}",
@@ -43,7 +43,7 @@ def main() -> None:
         "CUDA module": _cuda_module(),
         "JAXPOOL_BACKEND": os.environ.get("JAXPOOL_BACKEND") or "not set",
     }
-    lines |= {f"backend {name}": _state(name) for name in _arguments.BACKENDS}
+    lines |= {f"backend {name}": _state(name) for name in choose.BACKENDS}
     for name, value in lines.items():
         print(f"{name:32}{value}")
 

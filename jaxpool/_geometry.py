@@ -173,3 +173,6 @@ class Divisor(NamedTuple):
 
     taps: Taps = Taps.NONE
     factor: float = 1.0
+
+
+PLAIN_SUM = Divisor()

@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool import _adaptive, _fractional, _lp, _sliding, _unpool
-from jaxpool._arguments import OutputSizes, Padding, Sizes, is_sequence
+from jaxpool._api import adaptive, fractional, lp, sliding, unpool
+from jaxpool._api.arguments import OutputSizes, Padding, Sizes, is_sequence
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -84,21 +84,21 @@ class _Extremum(_Sliding):
 class MaxPool(_Extremum):
     """`jaxpool.max_pool` as a layer."""
 
-    _function = _sliding.max_pool
+    _function = sliding.max_pool
 
 
 @_layer
 class MinPool(_Extremum):
     """`jaxpool.min_pool` as a layer."""
 
-    _function = _sliding.min_pool
+    _function = sliding.min_pool
 
 
 @_layer
 class AvgPool(_Sliding):
     """`jaxpool.avg_pool` as a layer."""
 
-    _function = _sliding.avg_pool
+    _function = sliding.avg_pool
 
     count_include_pad: bool = True
     _: KW_ONLY
@@ -110,7 +110,7 @@ class AvgPool(_Sliding):
 class SumPool(_Sliding):
     """`jaxpool.sum_pool` as a layer."""
 
-    _function = _sliding.sum_pool
+    _function = sliding.sum_pool
 
     _: KW_ONLY
     activation: str | None = None
@@ -120,7 +120,7 @@ class SumPool(_Sliding):
 class LpPool(_Sliding):
     """`jaxpool.lp_pool` as a layer."""
 
-    _function = _lp.lp_pool
+    _function = lp.lp_pool
 
     _: KW_ONLY
     p: float = 2.0
@@ -130,7 +130,7 @@ class LpPool(_Sliding):
 class AdaptiveMaxPool(_Layer):
     """`jaxpool.adaptive_max_pool` as a layer."""
 
-    _function = _adaptive.adaptive_max_pool
+    _function = adaptive.adaptive_max_pool
 
     output_shape: OutputSizes
     _: KW_ONLY
@@ -141,7 +141,7 @@ class AdaptiveMaxPool(_Layer):
 class AdaptiveAvgPool(_Layer):
     """`jaxpool.adaptive_avg_pool` as a layer."""
 
-    _function = _adaptive.adaptive_avg_pool
+    _function = adaptive.adaptive_avg_pool
 
     output_shape: OutputSizes
 
@@ -150,7 +150,7 @@ class AdaptiveAvgPool(_Layer):
 class GlobalMaxPool(_Layer):
     """`jaxpool.global_max_pool` as a layer."""
 
-    _function = _adaptive.global_max_pool
+    _function = adaptive.global_max_pool
 
     _: KW_ONLY
     keepdims: bool = False
@@ -160,7 +160,7 @@ class GlobalMaxPool(_Layer):
 class GlobalAvgPool(_Layer):
     """`jaxpool.global_avg_pool` as a layer."""
 
-    _function = _adaptive.global_avg_pool
+    _function = adaptive.global_avg_pool
 
     _: KW_ONLY
     keepdims: bool = False
@@ -179,7 +179,7 @@ class FractionalMaxPool(_Layer):
         """Pools with `key`, or else with the "pooling" or default stream of NNX's `rngs`."""
         if key is None and rngs is not None:
             key = rngs["pooling"]()
-        return _fractional.fractional_max_pool(inputs, key=key, **vars(self))
+        return fractional.fractional_max_pool(inputs, key=key, **vars(self))
 
 
 @_layer
@@ -192,4 +192,4 @@ class MaxUnpool(_Layer):
         """Takes values and indices apart, as Flax passes them, or as a pair, as Equinox does."""
         if indices is None and isinstance(inputs, tuple):
             inputs, indices = inputs
-        return _unpool.max_unpool(inputs, indices, **vars(self))
+        return unpool.max_unpool(inputs, indices, **vars(self))

@@ -17,7 +17,8 @@ GPU_OUT ?= build/gpu
 GPU_STAGES = build test sanitize bench
 ON_GPU = XLA_PYTHON_CLIENT_PREALLOCATE=false JAXPOOL_TEST_BACKENDS=native JAXPOOL_TEST_NO_SKIPS=1
 GPU_PYTEST = $(GPU_PYTHON) -m pytest -q -m 'not cpu and not torch'
-GPU_TESTS = $(patsubst %,tests/test_%.py,kernels cases dtypes family transformations handlers faults on_gpu)
+GPU_TESTS = $(patsubst %,tests/%.py,backends/test_kernels api/test_cases api/test_dtypes api/test_family \
+	core/test_transformations backends/test_handlers backends/test_faults gpu/test_on_gpu)
 GPU_WORKERS = $(shell $(GPU_PYTHON) -c 'import xdist' 2>/dev/null && echo -n 6)
 
 gpu-build:
@@ -30,7 +31,7 @@ gpu-test:
 
 gpu-sanitize:
 	$(ON_GPU) XLA_PYTHON_CLIENT_ALLOCATOR=platform compute-sanitizer --error-exitcode 1 \
-		--report-api-errors no --kernel-name kns=jaxpool $(GPU_PYTEST) tests/test_kernels.py \
+		--report-api-errors no --kernel-name kns=jaxpool $(GPU_PYTEST) tests/backends/test_kernels.py \
 		-k '(extrema or averages) and bfloat16'
 
 gpu-bench:

@@ -12,6 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpool
+from jaxpool._core.pool import Pool
+
+KERNELS = {primitive.name for primitive in Pool.all if primitive.xla}
 
 
 def _pool_and_unpool(x, **options):

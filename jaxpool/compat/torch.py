@@ -15,8 +15,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpool import _adaptive, _dispatch, _lp, _sliding, _unpool
-from jaxpool._arguments import Arguments, OutputSizes, Sizes, is_sequence
+from jaxpool._api import adaptive, lp, sliding, unpool
+from jaxpool._api.arguments import Arguments, OutputSizes, Sizes, is_sequence
+from jaxpool._core import dispatch
 from jaxpool._geometry import Shape, is_static
 
 __all__ = [
@@ -97,7 +98,7 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Any:
     """The maximum of each window: `[(N,) C, in...] -> [(N,) C, out...]`. Indices are int32."""
-    return _sliding.max_pool(
+    return sliding.max_pool(
         call.input(input),
         *call.sliding(kernel_size, stride, padding),
         dilation=call.each("dilation", dilation),
@@ -119,7 +120,7 @@ def _avg_pool(
 ) -> jax.Array:
     """The mean of each window: `[(N,) C, in...] -> [(N,) C, out...]`."""
     window, strides, pads = call.sliding(kernel_size, stride, padding)
-    return _sliding.avg_pool(
+    return sliding.avg_pool(
         call.input(input),
         window,
         strides,
@@ -144,17 +145,17 @@ def _lp_pool(
     Unlike `jaxpool.lp_pool`, it takes no absolute value for a finite `norm_type`, and it scales a
     partial window's sum up to a whole window's.
     """
-    x = _dispatch.promoted(call.input(input), jnp.mean)
+    x = dispatch.promoted(call.input(input), jnp.mean)
     window, strides, _ = call.sliding(kernel_size, stride)
     p = call.number("norm_type", norm_type)
     if p == 0 or math.isnan(p):
         call.reject("norm_type", norm_type, "a number other than 0")
     options: dict[str, Any] = {"ceil_mode": ceil_mode, "axes": call.axes}
     if math.isinf(p):
-        pool = _sliding.max_pool if p > 0 else _sliding.min_pool
-        return pool(_lp.magnitude(x), window, strides, **options)
-    powers = _lp.widened(x) ** (int(p) if p.is_integer() else p)
-    sums = _sliding.avg_pool(powers, window, strides, **options) * math.prod(window)
+        pool = sliding.max_pool if p > 0 else sliding.min_pool
+        return pool(lp.magnitude(x), window, strides, **options)
+    powers = lp.widened(x) ** (int(p) if p.is_integer() else p)
+    sums = sliding.avg_pool(powers, window, strides, **options) * math.prod(window)
     # A sum of 0 takes no gradient.
     return (jnp.where(sums == 0, 0, sums) ** (1 / p)).astype(x.dtype)
 
@@ -165,14 +166,14 @@ def _adaptive_max_pool(
     """The maximum of each bin: `[(N,) C, in...] -> [(N,) C, output_size...]`."""
     x = call.input(input)
     sizes = call.sizes("output_size", output_size, call.count, kept=x.shape[-call.count :])
-    return _adaptive.adaptive_max_pool(x, sizes, axes=call.axes, return_indices=return_indices)
+    return adaptive.adaptive_max_pool(x, sizes, axes=call.axes, return_indices=return_indices)
 
 
 def _adaptive_avg_pool(call: _Call, input: ArrayLike, output_size: OutputSizes) -> jax.Array:
     """The mean of each bin: `[(N,) C, in...] -> [(N,) C, output_size...]`."""
     x = call.input(input)
     sizes = call.sizes("output_size", output_size, call.count, kept=x.shape[-call.count :])
-    return _adaptive.adaptive_avg_pool(x, sizes, axes=call.axes)
+    return adaptive.adaptive_avg_pool(x, sizes, axes=call.axes)
 
 
 def _max_unpool(
@@ -204,7 +205,7 @@ def _max_unpool(
             if is_static(size, default) and abs(size - default) >= step:
                 accepts = f"within less than a stride, {strides}, of {defaults}"
                 call.reject("output_size", output_size, accepts)
-    return _unpool.max_unpool(x, indices, sizes, axes=call.axes)
+    return unpool.max_unpool(x, indices, sizes, axes=call.axes)
 
 
 max_pool1d = _for_axes(1, _max_pool)

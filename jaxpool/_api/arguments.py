@@ -1,0 +1,263 @@
+"""Arguments as people type them, checked and turned into a `Geometry`."""
+
+import dataclasses
+import math
+import numbers
+import operator
+import os
+from collections.abc import Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpool._backends import cudnn
+from jaxpool._backends.activation import ACTIVATIONS
+from jaxpool._backends.choose import BACKENDS
+from jaxpool._geometry import SIZE_LIMIT, Axis, Geometry, Shape, Size, is_static
+
+Sizes: TypeAlias = int | np.integer | Sequence[int] | np.ndarray
+OutputSizes: TypeAlias = Sizes | Sequence[int | None] | None
+Padding: TypeAlias = str | int | Sequence[int | Sequence[int]] | np.ndarray
+
+_MAX_ELEMENTS = 2**48  # beyond any memory, and well short of the overflow at which XLA aborts
+_PADDINGS = ("VALID", "SAME", "SAME_LOWER")
+_PADDING_FORMS = (
+    "'VALID', 'SAME', 'SAME_LOWER', an integer, or per pooled axis an integer or a (low, high) pair"
+)
+
+
+def is_sequence(value: Any) -> bool:
+    if isinstance(value, np.ndarray | jax.Array):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Reads the arguments of one public function, and names it in every error."""
+
+    function: str
+
+    def reject(
+        self, name: str, value: Any, accepts: str, error: type[Exception] = ValueError
+    ) -> NoReturn:
+        raise error(f"{self.function}: {name} must be {accepts}, got {value!r}")
+
+    def static(self, name: str, value: Any) -> Any:
+        """`value`, with concrete JAX arrays as NumPy ones: under `jit`, indexing would trace."""
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+            accepts = "static, not traced (close over it, or list it in jit's static_argnames)"
+            self.reject(name, value, accepts, TypeError)
+        return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, jax.Array) else x, value)
+
+    def array(
+        self, name: str, value: Any, *, ordered: bool = False, convert: Any = jnp.asarray
+    ) -> jax.Array:
+        """`value` as an array of numbers, which `ordered` restricts to real ones."""
+        try:
+            array = value if isinstance(value, jax.Array) else convert(value)
+        except (TypeError, ValueError, OverflowError) as error:
+            message = f"{self.function}: {name} must be an array of numbers ({error})"
+            raise TypeError(message) from None
+        if array.dtype != bool and not jnp.issubdtype(array.dtype, jnp.number):
+            self.reject(name, array.dtype, "an array of numbers", TypeError)
+        if ordered and jnp.iscomplexobj(array):
+            self.reject(name, array.dtype, "real, as complex numbers have no order", TypeError)
+        return array
+
+    def flag(self, name: str, value: Any) -> bool:
+        value = self.static(name, value)
+        if is_sequence(value) or value not in (False, True):
+            self.reject(name, value, "True or False", TypeError)
+        return bool(value)
+
+    def number(self, name: str, value: Any) -> float:
+        value = self.static(name, value)
+        if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+            value = value.item()
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            self.reject(name, value, "a real number", TypeError)
+        try:
+            return float(value)
+        except OverflowError:
+            self.reject(name, value, "within the range of a float")
+
+    def choice(self, name: str, value: Any, choices: Sequence[str | None]) -> Any:
+        """The one of `choices` that `value` spells, in any letter case."""
+        for choice in choices:
+            if value is choice or (
+                choice and isinstance(value, str) and value.lower() == choice.lower()
+            ):
+                return choice
+        self.reject(name, value, "one of " + ", ".join(map(repr, choices)))
+
+    def backend(self, value: Any) -> str:
+        backend = self.choice("backend", value, BACKENDS)
+        if backend == "auto":
+            backend = os.environ.get("JAXPOOL_BACKEND") or "auto"
+            return self.choice("JAXPOOL_BACKEND", backend, BACKENDS)
+        return backend
+
+    def backend_without_cudnn(self, value: Any) -> str:
+        backend = self.backend(value)
+        if backend in cudnn.BACKENDS:
+            self.reject("backend", backend, "'auto', 'native' or 'xla', as cuDNN has no such pool")
+        return backend
+
+    def activation(self, value: Any, inputs: jax.Array) -> str | None:
+        activation = self.choice("activation", value, ACTIVATIONS)
+        if activation and jnp.iscomplexobj(inputs):
+            self.reject("activation", value, "None for complex inputs", TypeError)
+        return activation
+
+    def integer(self, name: str, value: Any, whole: Any, least: int, accepts: str) -> Size:
+        """One entry of the argument `whole`, from `least` up to the size limit."""
+        if not is_static(value):
+            return value
+        try:
+            integer = operator.index(value)
+        except TypeError:
+            integer = None
+        if integer is None or isinstance(value, bool):
+            self.reject(name, whole, accepts, TypeError)
+        if not least <= integer < SIZE_LIMIT:
+            lowest = "above -2^31" if least < 0 else f"at least {least}"
+            self.reject(name, whole, f"{lowest} and below 2^31")
+        return integer
+
+    def per_axis(self, name: str, value: Any, count: int, accepts: str) -> tuple[Any, ...]:
+        value = self.static(name, value)
+        if not is_sequence(value):
+            return (value,) * count
+        if len(value) != count:
+            self.reject(name, value, f"{accepts} ({count} pooled here)")
+        return tuple(value)
+
+    def sizes(self, name: str, value: Any, count: int, kept: Shape | None = None) -> Shape:
+        """One positive size per pooled axis. With `kept`, None stands for that axis's entry."""
+        accepts = "an integer or one per pooled axis"
+        return tuple(
+            kept[i] if kept and size is None else self.integer(name, size, value, 1, accepts)
+            for i, size in enumerate(self.per_axis(name, value, count, accepts))
+        )
+
+    def padding(self, value: Any, count: int) -> tuple[str | tuple[Size, Size], ...]:
+        if isinstance(value, str):
+            if value.upper() not in _PADDINGS:
+                self.reject("padding", value, _PADDING_FORMS)
+            return (value.upper(),) * count
+        pairs = []
+        for entry in self.per_axis("padding", value, count, _PADDING_FORMS):
+            sides = tuple(entry) if is_sequence(entry) else (entry, entry)
+            if len(sides) != 2:
+                self.reject("padding", value, _PADDING_FORMS)
+            low, high = (
+                self.integer("padding", side, value, 1 - SIZE_LIMIT, _PADDING_FORMS)
+                for side in sides
+            )
+            pairs.append((low, high))
+        return tuple(pairs)
+
+    def dims(self, axes: Any, shape: Shape, name: str = "", sizes: Any = None) -> tuple[int, ...]:
+        """The pooled dimensions, in the caller's order.
+
+        By default, the length of `sizes`, the argument called `name`, says how many there are.
+        """
+        rank = len(shape)
+        if axes is not None:
+            dims = self._named_dims(axes, shape)
+        elif is_sequence(sizes):
+            if len(sizes) >= rank:
+                accepts = f"shorter than the input's shape {shape}, whose last axis is the channels"
+                self.reject(name, sizes, accepts + " unless `axes` says otherwise")
+            dims = tuple(range(rank - 1 - len(sizes), rank - 1))
+        elif rank >= 3:
+            dims = tuple(range(1, rank - 1))
+        else:
+            accepts = f"given, as an input of shape {shape} has no axis between batch and channels"
+            self.reject("axes", axes, accepts)
+        if any(is_static(shape[dim]) and shape[dim] >= SIZE_LIMIT for dim in dims):
+            self.reject("inputs", shape, "of a size below 2^31 along each pooled axis")
+        return dims
+
+    def _named_dims(self, axes: Any, shape: Shape) -> tuple[int, ...]:
+        rank = len(shape)
+        accepts = f"distinct axes of an input of shape {shape}"
+        axes = self.static("axes", axes)
+        entries = axes if is_sequence(axes) else (axes,)
+        dims = [self.integer("axes", entry, axes, 1 - SIZE_LIMIT, accepts) for entry in entries]
+        if not all(-rank <= dim < rank for dim in dims):
+            self.reject("axes", axes, accepts)
+        if len({dim % rank for dim in dims}) < len(dims):
+            self.reject("axes", axes, accepts)
+        return tuple(dim % rank for dim in dims)
+
+    def windows(
+        self,
+        shape: Shape,
+        window_shape: Any,
+        strides: Any,
+        padding: Any,
+        dilation: Any,
+        ceil_mode: Any,
+        axes: Any,
+    ) -> Geometry:
+        """The geometry of sliding windows over an array of `shape`."""
+        dims = self.dims(axes, shape, "window_shape", window_shape)
+        count = len(dims)
+        ceil_mode = self.flag("ceil_mode", ceil_mode)
+        pooled = [
+            Axis.sliding(shape[dim], window, stride, spacing, pads, ceil_mode)
+            for dim, window, stride, spacing, pads in zip(
+                dims,
+                self.sizes("window_shape", window_shape, count),
+                self.sizes("strides", 1 if strides is None else strides, count),
+                self.sizes("dilation", dilation, count),
+                self.padding(padding, count),
+                strict=True,
+            )
+        ]
+        for dim, axis in zip(dims, pooled, strict=True):
+            if is_static(axis.extent) and axis.extent >= SIZE_LIMIT:
+                accepts = f"of an extent below 2^31 with dilation={dilation!r}"
+                self.reject("window_shape", window_shape, accepts)
+            if is_static(axis.out) and axis.out >= SIZE_LIMIT:
+                self.reject("padding", padding, f"such that axis {dim} has under 2^31 outputs")
+            if is_static(axis.out) and axis.out < 1:
+                accepts = (
+                    f"small enough to yield an output, but along axis {dim}, of size {axis.size} "
+                    f"with padding {axis.pad_low, axis.pad_high}, its extent is {axis.extent}"
+                )
+                self.reject("window_shape", window_shape, accepts)
+        geometry = Geometry.of(dims, pooled)
+        self.check_allocatable("padding", padding, geometry.out_shape(shape))
+        return geometry
+
+    def bins(self, shape: Shape, output_shape: Any, axes: Any) -> Geometry:
+        """The geometry of adaptive bins over an array of `shape`."""
+        dims = self.dims(axes, shape, "output_shape", output_shape)
+        sizes = tuple(shape[dim] for dim in dims)
+        if 0 in sizes:
+            accepts = f"non-empty along the pooled axis {dims[sizes.index(0)]}"
+            self.reject("inputs", shape, accepts)
+        outs = self.sizes("output_shape", output_shape, len(dims), kept=sizes)
+        geometry = Geometry.of(dims, list(map(Axis.bins, sizes, outs)))
+        self.check_allocatable("output_shape", output_shape, geometry.out_shape(shape))
+        return geometry
+
+    def check_allocatable(self, name: str, value: Any, result: Shape) -> None:
+        if is_static(*result) and math.prod(result) > _MAX_ELEMENTS:
+            self.reject(name, value, f"small enough for the result, of shape {result}, to exist")
+
+    def check_indexable(self, name: str, value: Any, sizes: Sequence[Size]) -> None:
+        pixels = math.prod(sizes)
+        if is_static(pixels) and pixels > SIZE_LIMIT:
+            accepts = f"such that indices fit int32, but the pooled axes hold {pixels} elements"
+            self.reject(name, value, accepts)
+
+    def return_indices(self, value: Any, geometry: Geometry) -> bool:
+        if self.flag("return_indices", value):
+            self.check_indexable("return_indices", value, [geometry.in_pixels])
+        return bool(value)

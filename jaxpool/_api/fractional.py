@@ -1,0 +1,113 @@
+"""Fractional max pooling (Graham, 2014): a maximum of stride 1, of which each plane keeps some."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxpool._api.arguments import Arguments, Sizes, is_sequence
+from jaxpool._core import dispatch
+from jaxpool._geometry import Geometry, Shape, Size, is_static
+
+
+def fractional_max_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    output_shape: Sizes,
+    *,
+    key: jax.Array,
+    axes: Sizes | None = None,
+    return_indices: bool = False,
+    backend: str = "auto",
+) -> Any:
+    """Maxima of unevenly spaced windows: `[batch..., in..., C] -> [batch..., out..., C]`.
+
+    The window starts are PyTorch's. Each plane (one channel of one example) has its own. The other
+    arguments are those of `max_pool`.
+
+    Args:
+        output_shape: The size of the pooled axes: an integer, or one per axis, each at most
+            `in - window + 1`.
+        key: A `jax.random` key, from which one sample is drawn per plane and pooled axis.
+    """
+    check = Arguments("fractional_max_pool")
+    x = check.array("inputs", inputs, ordered=True)
+    if is_sequence(window_shape):
+        dims = check.dims(axes, x.shape, "window_shape", window_shape)
+    else:
+        dims = check.dims(axes, x.shape, "output_shape", output_shape)
+    geometry = check.windows(x.shape, window_shape, 1, "VALID", 1, False, dims)
+    outs = dict(zip(dims, check.sizes("output_shape", output_shape, len(dims)), strict=True))
+    for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
+        if is_static(outs[dim], axis.out) and outs[dim] > axis.out:
+            accepts = (
+                f"at most {axis.out} along axis {dim}, of size {axis.size} with a window of "
+                f"{axis.window}"
+            )
+            check.reject("output_shape", output_shape, accepts)
+    return _fractional_max_pool(
+        x,
+        _single_key(check, key),
+        geometry=geometry,
+        outs=tuple(outs[dim] for dim in geometry.dims),
+        indices=check.return_indices(return_indices, geometry),
+        backend=check.backend_without_cudnn(backend),
+    )
+
+
+def _single_key(check: Arguments, key: Any) -> jax.Array:
+    dtype = getattr(key, "dtype", None)
+    is_typed = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    if not ((is_typed and key.ndim == 0) or (dtype == np.uint32 and key.ndim == 1)):
+        check.reject("key", key, "one key, such as jax.random.key(0)", TypeError)
+    return key
+
+
+@functools.partial(jax.jit, static_argnames=("geometry", "outs", "indices", "backend"), inline=True)
+def _fractional_max_pool(
+    x: jax.Array, key: jax.Array, *, geometry: Geometry, outs: Shape, indices: bool, backend: str
+) -> Any:
+    planes = [1 if dim in geometry.dims else size for dim, size in enumerate(x.shape)]
+    samples = jax.random.uniform(key, (*planes, len(outs)), np.float32)
+    results = dispatch.extremum(
+        x, function="fractional_max_pool", geometry=geometry, backend=backend, indices=indices
+    )
+    for i, (dim, out) in enumerate(zip(geometry.dims, outs, strict=True)):
+        keep = functools.partial(_keep_starts, dim=dim, out=out, samples=samples[..., i])
+        results = jax.tree.map(keep, results)
+    return results
+
+
+def _keep_starts(dense: jax.Array, *, dim: int, out: Size, samples: jax.Array) -> jax.Array:
+    """Along `dim`, the positions `floor((i + u) * step) - floor(u * step)` for each sample `u`.
+
+    That is `floor(i * step)` or the position after it. So the planes choose between two gathers
+    of whole rows, far cheaper than one of single elements, and the positions are exact at any size.
+    """
+    last = dense.shape[dim] - 1
+    if out == 1:
+        return lax.slice_in_dim(dense, last, last + 1, axis=dim)
+    xp: Any = np if is_static(last, out) else jnp
+    floors, remainders = xp.divmod(xp.arange(out) * last, out - 1)
+    line = [out if d == dim else 1 for d in range(dense.ndim)]
+    fractions = (remainders / (out - 1)).astype(np.float32).reshape(line)
+    step = xp.asarray(last) / xp.asarray(out - 1)
+    carries = fractions + samples * step.astype(np.float32) % 1 >= 1
+    early, late = _rows(dense, floors, dim), _rows(dense, xp.minimum(floors + 1, last), dim)
+    return jnp.where(carries & jnp.ones_like(early, bool), late, early)  # sharded as the rows are
+
+
+def _rows(x: jax.Array, positions: Any, dim: int) -> jax.Array:
+    others = tuple(d for d in range(x.ndim) if d != dim)
+    return lax.gather(
+        x,
+        positions.astype(np.int32)[:, None],
+        lax.GatherDimensionNumbers(others, (dim,), (dim,)),
+        [1 if d == dim else size for d, size in enumerate(x.shape)],
+        indices_are_sorted=True,
+        mode="promise_in_bounds",
+    )

@@ -1,0 +1,137 @@
+"""`lax.reduce_window` on jaxpool's kernels, and the patch that puts it in `lax`'s place."""
+
+import contextlib
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.lax import reduce_window as _lax_reduce_window
+
+from jaxpool._api.arguments import Arguments, is_sequence
+from jaxpool._core import dispatch
+from jaxpool._geometry import Axis, Geometry
+
+_COMPUTATIONS = {
+    "max": (lax.max, jnp.maximum),
+    "min": (lax.min, jnp.minimum),
+    "add": (lax.add, jnp.add, operator.add),
+}
+
+
+def reduce_window(
+    operand: Any,
+    init_value: Any,
+    computation: Callable[..., Any],
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: str | Sequence[tuple[int, int]] = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Any:
+    """`jax.lax.reduce_window`, with its shapes and dtypes, on jaxpool's kernels where it can be.
+
+    A max, min or add of one array from its identity value, with no base dilation, runs as
+    `max_pool`, `min_pool` or `sum_pool` would. Every other call goes to `lax` unchanged.
+    """
+    check = Arguments("reduce_window")
+    windows = window_dimensions, window_strides, padding, base_dilation, window_dilation
+    reduction = _reduction(operand, init_value, computation)
+    geometry = _geometry(check, operand.shape, *windows) if reduction else None
+    if geometry is None:
+        return _lax_reduce_window(operand, init_value, computation, *windows)
+    x = check.array("operand", operand)
+    call = {"function": check.function, "geometry": geometry, "backend": check.backend("auto")}
+    if reduction != "add":
+        return dispatch.extremum(x, minimum=reduction == "min", **call)
+    y = dispatch.windowed_sum(x, divisor=None, **call)
+    return y if y.dtype == x.dtype else y.astype(x.dtype)  # wraps around, as `lax`'s sum does
+
+
+def patch() -> contextlib.AbstractContextManager[Any]:
+    """Installs `jaxpool.reduce_window` as `jax.lax.reduce_window`, for the whole process.
+
+    It lasts until `unpatch()`, or in `with jaxpool.patch():` until the end of the block. It acts
+    when a function is traced: what `jit` has already compiled stays as it is, both ways, until
+    `jax.clear_caches()`.
+    """
+    undo = contextlib.ExitStack()
+    undo.callback(setattr, lax, "reduce_window", lax.reduce_window)
+    lax.reduce_window = reduce_window
+    return undo
+
+
+def unpatch() -> None:
+    """Undoes `patch()`, however often it was called. Does nothing if there is no patch."""
+    if lax.reduce_window is reduce_window:
+        lax.reduce_window = _lax_reduce_window
+
+
+def _reduction(operand: Any, init_value: Any, computation: Any) -> str | None:
+    """The name of the reduction, if the call is a pool of one array from its identity value."""
+    name = next((name for name, forms in _COMPUTATIONS.items() if computation in forms), None)
+    is_constant = isinstance(init_value, int | float | np.generic | np.ndarray | jax.Array)
+    if (
+        name
+        and isinstance(operand, jax.Array | np.ndarray)
+        and is_constant
+        and not isinstance(init_value, jax.core.Tracer)
+        and np.ndim(init_value) == 0
+        and np.asarray(init_value).item() in _identities(name, operand.dtype)
+    ):
+        return name
+    return None
+
+
+def _identities(reduction: str, dtype: Any) -> tuple[float, ...]:
+    if reduction == "add":
+        return (0,) if jnp.issubdtype(dtype, jnp.number) else ()
+    if dtype == np.bool_:
+        low, high = 0.0, 1.0
+    elif jnp.issubdtype(dtype, jnp.integer):
+        low, high = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
+    elif not jnp.issubdtype(dtype, jnp.floating):
+        return ()
+    elif np.isinf(np.array(math.inf).astype(dtype)):
+        low, high = -math.inf, math.inf
+    else:
+        low, high = float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)
+    # Flax passes an infinity whatever the dtype, and `lax` takes that as the identity too.
+    return (low, -math.inf) if reduction == "max" else (high, math.inf)
+
+
+def _geometry(
+    check: Arguments,
+    shape: tuple[int, ...],
+    window: Any,
+    strides: Any,
+    padding: Any,
+    base_dilation: Any,
+    dilation: Any,
+) -> Geometry | None:
+    """The axes that the call really pools, or None if it is one for `lax` to run or to refuse."""
+    rank = len(shape)
+    strides, base_dilation, dilation = (
+        (1,) * rank if sizes is None else sizes for sizes in (strides, base_dilation, dilation)
+    )
+    in_pairs = is_sequence(padding) and all(map(is_sequence, padding))
+    if not all(map(is_sequence, (window, strides, base_dilation, dilation))):
+        return None
+    if not (in_pairs or isinstance(padding, str)) or 0 in shape:
+        return None
+    try:
+        axes = check.windows(shape, window, strides, padding, dilation, False, range(rank)).axes
+        if check.sizes("base_dilation", base_dilation, rank) != (1,) * rank:
+            return None
+    except (TypeError, ValueError):
+        return None
+    dims = [dim for dim, axis in enumerate(axes) if axis != Axis(axis.size, axis.size)]
+    if not dims:
+        return None
+    if dims[-1] - dims[0] == 2:
+        dims = list(range(dims[0], dims[-1] + 1))  # a window of 1 between costs no transpose
+    return Geometry.of(dims, [axes[dim] for dim in dims])

@@ -1,0 +1,68 @@
+"""The inverse of max pooling with indices."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxpool._api.arguments import Arguments, Sizes
+from jaxpool._core import dispatch
+from jaxpool._geometry import SIZE_LIMIT, Axis, Geometry
+
+
+def max_unpool(
+    values: ArrayLike,
+    indices: ArrayLike,
+    output_shape: Sizes,
+    *,
+    axes: Sizes | None = None,
+    backend: str = "auto",
+) -> jax.Array:
+    """Puts `values` at `indices`: `[batch..., in..., channels] -> [batch..., out..., channels]`.
+
+    All else is zero. Of equal indices the last wins, and only it takes gradient. An index
+    outside the output, negative ones too, is ignored.
+
+    Args:
+        values: The values to place.
+        indices: Integers of the same shape: row-major positions within the output's pooled axes,
+            as from `max_pool(..., return_indices=True)`.
+        output_shape: The size of the pooled axes in the result: an integer, or one per axis.
+        axes: The pooled axes, as in `max_pool`.
+        backend: "auto", "native" or "xla".
+    """
+    check = Arguments("max_unpool")
+    y = check.array("values", values)
+    positions = _as_int32(check, indices)
+    if positions.shape != y.shape:
+        check.reject("indices", positions.shape, f"of the shape of values, {y.shape}")
+    dims = check.dims(axes, y.shape, "output_shape", output_shape)
+    sizes = check.sizes("output_shape", output_shape, len(dims))
+    counts = [y.shape[dim] for dim in dims]
+    check.check_indexable("output_shape", output_shape, sizes)
+    check.check_indexable("values", y.shape, counts)
+    placed = dict(zip(dims, sizes, strict=True))
+    shape = tuple(placed.get(dim, size) for dim, size in enumerate(y.shape))
+    check.check_allocatable("output_shape", output_shape, shape)
+    resolved = check.backend_without_cudnn(backend)
+    if 0 in counts:
+        return jnp.zeros(shape, y.dtype)
+    # Only the two sizes of each axis matter here, and bins can relate any two.
+    geometry = Geometry.of(dims, list(map(Axis.bins, sizes, counts)))
+    return dispatch.unpool(
+        y, positions, function=check.function, geometry=geometry, backend=resolved
+    )
+
+
+def _as_int32(check: Arguments, indices: Any) -> jax.Array:
+    """Converts without wrapping: an index beyond int32 must stay outside the output."""
+    on_host = not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(indices))
+    array: Any = check.array("indices", indices, convert=np.asarray if on_host else jnp.asarray)
+    if array.size != 0 and not jnp.issubdtype(array.dtype, jnp.integer):
+        check.reject("indices", array.dtype, "of an integer dtype", TypeError)
+    narrow = jnp.asarray(array.astype(np.int32))
+    if array.dtype.itemsize <= 4:
+        return narrow
+    return jnp.where((array >= 0) & (array < SIZE_LIMIT), narrow, -1)

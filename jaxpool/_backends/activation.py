@@ -1,0 +1,20 @@
+"""The activations that kernels fuse, for the places where none does."""
+
+import jax
+import jax.numpy as jnp
+
+ACTIVATIONS = (None, "relu", "relu6")  # in the order of the kernels' `activation` attribute
+
+
+def has_slope(y: jax.Array, activation: str) -> jax.Array:
+    """Where the derivative is 1 rather than 0. `y` may be from before or after the activation."""
+    return (y > 0) & (y < 6) if activation == "relu6" else y > 0
+
+
+def activate(y: jax.Array, activation: str | None) -> jax.Array:
+    """`jax.nn.relu` or `jax.nn.relu6`, but integers keep their dtype."""
+    if activation is None or y.dtype == bool:
+        return y
+    if jnp.issubdtype(y.dtype, jnp.floating):
+        return jax.nn.relu6(y) if activation == "relu6" else jax.nn.relu(y)
+    return jnp.clip(y, 0, 6 if activation == "relu6" else None)

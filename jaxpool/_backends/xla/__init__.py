@@ -1,0 +1,1 @@
+"""The XLA path: every primitive in plain `lax` operations, with the kernels' results."""

@@ -1,0 +1,126 @@
+"""Moving values by offset or by index, in `lax`."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._backends.xla import tables
+from jaxpool._backends.xla.reductions import accumulator_dtype
+from jaxpool._geometry import Geometry, Shape
+
+_DROP = lax.GatherScatterMode.FILL_OR_DROP
+
+
+def _has_winner(offsets: jax.Array) -> jax.Array:
+    return offsets != offsets.dtype.type(np.iinfo(offsets.dtype).max)
+
+
+def _coordinates(offsets: jax.Array, geometry: Geometry) -> list[jax.Array]:
+    """Where along each pooled axis the winners lie, or -1."""
+    rest = offsets.astype(np.uint32)
+    coordinates = []
+    for dim, axis in zip(geometry.dims[::-1], geometry.axes[::-1], strict=True):
+        rest, rank = jnp.divmod(rest, jnp.asarray(axis.radix).astype(np.uint32))
+        first = tables.along(tables.members(axis).first.astype(np.int32), dim, offsets.ndim)
+        position = first + rank.astype(np.int32) * axis.dilation
+        coordinates.append(jnp.where(_has_winner(offsets), position, -1))
+    return coordinates[::-1]
+
+
+def _dimension_numbers(dims: tuple[int, ...], rank: int) -> tuple[tuple[int, ...], ...]:
+    """Every other axis is a batching dimension, which lets XLA partition along it."""
+    batch = tuple(dim for dim in range(rank) if dim not in dims)
+    return (), dims, dims, batch, batch
+
+
+def _take(x: jax.Array, coordinates: Sequence[jax.Array], dims: tuple[int, ...]) -> jax.Array:
+    """The elements at `coordinates`, with 0 for those out of range."""
+    if x.size == 0:
+        return jnp.zeros(coordinates[0].shape, x.dtype)
+    numbers = lax.GatherDimensionNumbers(*_dimension_numbers(dims, x.ndim))
+    return lax.gather(
+        x, jnp.stack(coordinates, -1), numbers, (1,) * x.ndim, mode=_DROP, fill_value=0
+    )
+
+
+def gather(x: jax.Array, offsets: jax.Array, *, geometry: Geometry) -> jax.Array:
+    return _take(x, _coordinates(offsets, geometry), geometry.dims)
+
+
+def scatter(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry) -> jax.Array:
+    dx = jnp.zeros(geometry.in_shape(dy.shape), accumulator_dtype(dy.dtype))
+    if dx.size != 0:
+        targets = jnp.stack(_coordinates(offsets, geometry), -1)
+        numbers = lax.ScatterDimensionNumbers(*_dimension_numbers(geometry.dims, dx.ndim))
+        dx = lax.scatter_add(dx, targets, dy.astype(dx.dtype), numbers, mode=_DROP)
+    return dx.astype(dy.dtype)
+
+
+def scatter_in_order(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry) -> jax.Array:
+    """`scatter` for GPUs, where XLA's own adds in whatever order its atomics land.
+
+    Every element visits the windows that hold it, and collects from those that it won.
+    """
+    shape = geometry.in_shape(dy.shape)
+    owners = [tables.owners(axis) for axis in geometry.axes]
+    winners = _coordinates(offsets, geometry)
+
+    def collect(visit: jax.Array, dx: jax.Array) -> jax.Array:
+        values, places = dy.astype(dx.dtype), winners
+        for dim, runs in zip(geometry.dims[::-1], owners[::-1], strict=True):
+            visit, rank = jnp.divmod(visit, runs.longest)
+            take = functools.partial(jnp.take, indices=runs.at(rank)[:, 0], axis=dim)
+            values = take(values, fill_value=0)
+            places = [take(place, fill_value=-1) for place in places]
+        for dim, place in zip(geometry.dims, places, strict=True):
+            values = jnp.where(place == lax.broadcasted_iota(np.int32, shape, dim), values, 0)
+        return dx + values
+
+    dx = jnp.zeros_like(dy, accumulator_dtype(dy.dtype), shape)
+    visits = jnp.asarray(math.prod(runs.longest for runs in owners), np.int32)
+    return lax.fori_loop(np.int32(0), visits, collect, dx).astype(dy.dtype)
+
+
+def locate(offsets: jax.Array, *, geometry: Geometry) -> jax.Array:
+    indices = jnp.zeros_like(offsets, np.int32)
+    for axis, position in zip(geometry.axes, _coordinates(offsets, geometry), strict=True):
+        indices = indices * axis.size + position
+    return jnp.where(_has_winner(offsets), indices, -1)
+
+
+def _flat_shape(shape: Shape, geometry: Geometry) -> Shape:
+    first, stop = geometry.dims[0], geometry.dims[-1] + 1
+    return (*shape[:first], math.prod(shape[first:stop]), *shape[stop:])
+
+
+def _flatten(x: jax.Array, geometry: Geometry) -> jax.Array:
+    return x.reshape(_flat_shape(x.shape, geometry))
+
+
+def _last_writers(indices: jax.Array, geometry: Geometry) -> jax.Array:
+    """For each pixel, the last of the flattened `indices` that names it, or -1."""
+    dim = geometry.dims[0]
+    shape = (*indices.shape[:dim], geometry.in_pixels, *indices.shape[dim + 1 :])
+    writers = jnp.full(shape, -1, np.int32)
+    numbers = lax.ScatterDimensionNumbers(*_dimension_numbers((dim,), indices.ndim))
+    order = lax.broadcasted_iota(np.int32, indices.shape, dim)
+    return lax.scatter_max(writers, indices[..., None], order, numbers, mode=_DROP)
+
+
+def unpool(y: jax.Array, indices: jax.Array, *, geometry: Geometry) -> jax.Array:
+    writers = _last_writers(_flatten(indices, geometry), geometry)
+    x = _take(_flatten(y, geometry), [writers], geometry.dims[:1])
+    return x.reshape(geometry.in_shape(y.shape))
+
+
+def pick(x: jax.Array, indices: jax.Array, *, geometry: Geometry) -> jax.Array:
+    flat, dims = _flatten(indices, geometry), geometry.dims[:1]
+    order = lax.broadcasted_iota(np.int32, flat.shape, dims[0])
+    is_last = _take(_last_writers(flat, geometry), [flat], dims) == order
+    picked = _take(_flatten(x, geometry), [flat], dims)
+    return jnp.where(is_last, picked, jnp.zeros_like(picked)).reshape(indices.shape)

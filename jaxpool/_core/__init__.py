@@ -1,0 +1,1 @@
+"""The primitives, and what brings an array to them: dtypes, axis order and sharding."""

@@ -1,0 +1,137 @@
+"""`Pool`, the record that gives a primitive all its rules, and the rules that most share."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+
+from jaxpool import _jax
+from jaxpool._backends import kernels
+from jaxpool._core import lowering
+from jaxpool._geometry import Geometry
+from jaxpool._jax import Rule
+
+
+class Pool(Primitive):
+    """A primitive that is linear, or linear piece by piece, in its first operand alone.
+
+    Its name is also its FFI target. It is bound with a `backend` and with parameters of its own,
+    which every rule gets as keywords.
+
+    Args:
+        shape: From the operands' types to the results'.
+        xla: The same result in `lax`.
+        xla_on_cpu: The same again, if another form suits XLA's CPU compiler.
+        per_shard: `(primitive, *operands)`, for operands that an `Explicit` mesh splits.
+        jvp: `(primals, tangents) -> (results, tangents)`. Left out, the primitive is linear.
+        transpose: `(cotangent, *other operands) -> cotangent`, wherever it is linear.
+        batch: The rule for `vmap`. By default, that of a primitive with a `geometry`.
+        call: From the parameters to the attributes of the custom call.
+        adds: Whether it adds, and so can make a NaN that `checkify` should report.
+    """
+
+    all: ClassVar[list["Pool"]] = []
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        shape: Rule,
+        xla: Rule | None,
+        per_shard: Rule | None,
+        xla_on_cpu: Rule | None = None,
+        jvp: Rule | None = None,
+        transpose: Rule | None = None,
+        batch: Rule | None = None,
+        call: Callable[..., kernels.Call] = kernels.window_call,
+        adds: bool = False,
+        multiple_results: bool = False,
+    ) -> None:
+        super().__init__(f"jaxpool_{name}")
+        self.multiple_results = multiple_results
+        self.xla, self.xla_on_cpu, self.per_shard, self.call = xla, xla_on_cpu, per_shard, call
+        self.def_abstract_eval(shape)
+        self.def_impl(functools.partial(_run_eagerly, self))
+        jvp = jvp or functools.partial(_linear_jvp, self)
+        _jax.register_derivatives(self, jvp, transpose and functools.partial(_transpose, transpose))
+        _jax.register_taylor_series(self, functools.partial(_taylor_series, self, jvp))
+        _jax.register_batching(self, functools.partial(batch or _batch_windows, self))
+        if adds:
+            _jax.register_nan_check(self)
+        for platform in (None, "cpu", "cuda"):
+            _jax.register_lowering(
+                self, functools.partial(lowering.lower, self, platform), platform
+            )
+        self.all.append(self)
+
+
+def like_output(x: ShapedArray, *_: ShapedArray, geometry: Geometry, **__: Any) -> ShapedArray:
+    return x.update(shape=geometry.out_shape(x.shape))
+
+
+def like_input(y: ShapedArray, *_: ShapedArray, geometry: Geometry, **__: Any) -> ShapedArray:
+    return y.update(shape=geometry.in_shape(y.shape))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _compiled(primitive: Pool, params: tuple[tuple[str, Any], ...], *args: jax.Array) -> Any:
+    return primitive.bind(*args, **dict(params))
+
+
+def _run_eagerly(primitive: Pool, *args: jax.Array, **params: Any) -> Any:
+    with jax.disable_jit(False):
+        return _compiled(primitive, tuple(params.items()), *args)
+
+
+def _linear_jvp(primitive: Pool, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    y = primitive.bind(*primals, **params)
+    return y, primitive.bind(_jax.dense(tangents[0]), *primals[1:], **params)
+
+
+def _transpose(rule: Rule, cotangent: Any, _: Any, *fixed: jax.Array, **params: Any) -> list[Any]:
+    result = None if _jax.is_zero(cotangent) else rule(cotangent, *fixed, **params)
+    return [result, *(None for _ in fixed)]
+
+
+def _taylor_series(primitive: Pool, jvp: Rule, primals: Any, series: Any, **params: Any) -> Any:
+    """On a linear piece, each term of the series maps as a tangent does."""
+
+    def dense(y: jax.Array, dy: Any) -> jax.Array:
+        return jnp.zeros_like(y) if _jax.is_zero(dy) else dy
+
+    pairs = [jvp(primals, terms, **params) for terms in zip(*series, strict=True)]
+    if not primitive.multiple_results:
+        return pairs[0][0], [dense(*pair) for pair in pairs]
+    by_order = [list(map(dense, *pair)) for pair in pairs]
+    return pairs[0][0], list(map(list, zip(*by_order, strict=True)))
+
+
+def _batch_windows(
+    primitive: Pool,
+    mapped_axis: Any,
+    args: Sequence[jax.Array],
+    batch_dims: Sequence[int | None],
+    *,
+    geometry: Geometry,
+    **params: Any,
+) -> tuple[Any, Any]:
+    """One call for the whole batch: the mapped axis is just one more that is not pooled."""
+    dim = next((dim for dim in batch_dims if dim is not None), None)
+    if dim is not None:
+        first, last = geometry.dims[0], geometry.dims[-1]
+        # XLA partitions a kernel call along its leading axes only.
+        may_be_split = any(map(_jax.may_be_split_by_xla, args))
+        dim = 0 if first < dim and (dim <= last or may_be_split) else dim
+        geometry = geometry.starting_at(first + (dim <= first))
+        args = [
+            _jax.broadcast_mapped(arg, mapped_axis, dim)
+            if source is None
+            else jnp.moveaxis(arg, source, dim)
+            for arg, source in zip(args, batch_dims, strict=True)
+        ]
+    result = primitive.bind(*args, geometry=geometry, **params)
+    return result, [dim] * len(result) if primitive.multiple_results else dim

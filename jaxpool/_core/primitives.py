@@ -1,0 +1,150 @@
+"""The primitives on windows: one record each.
+
+The set is closed under differentiation, so every order of derivative, in either mode, runs on
+kernels. Each takes a `geometry` with consecutive dimensions.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+
+from jaxpool import _jax
+from jaxpool._backends.activation import has_slope
+from jaxpool._backends.xla import indexing, reductions
+from jaxpool._core import per_shard
+from jaxpool._core.pool import Pool, like_input, like_output
+from jaxpool._geometry import Geometry
+
+
+def extremum_with_offsets(x: jax.Array, *, geometry: Geometry, **params: Any) -> Any:
+    """Each window's extremum and its offset."""
+    if geometry.offset_dtype.itemsize <= max(2, x.dtype.itemsize):
+        return extremum_offsets_p.bind(x, geometry=geometry, **params)
+    # Kernels keep an offset in a lane as wide as its value's. Widening is exact.
+    wide = x.astype(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int32)
+    y, offsets = extremum_offsets_p.bind(wide, geometry=geometry, **params)
+    return narrowed(y, x.dtype), offsets
+
+
+def narrowed(y: jax.Array, dtype: np.dtype) -> jax.Array:
+    """Extrema back in `dtype`. That of an empty window was the extreme of the wider type."""
+    if y.dtype != dtype and dtype != np.bool_:
+        low, high = (reductions.worst(dtype, minimum).astype(y.dtype) for minimum in (False, True))
+        y = jnp.where(y < low, low, jnp.where(y > high, high, y))
+    return y.astype(dtype)
+
+
+def _values_and_offsets(x: ShapedArray, *, geometry: Geometry, **_: Any) -> list[ShapedArray]:
+    y = like_output(x, geometry=geometry)
+    return [y, y.update(dtype=geometry.offset_dtype, weak_type=False)]
+
+
+def _extremum_offsets_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    y, offsets = extremum_with_offsets(*primals, **params)
+    dy = gather_p.bind(*tangents, offsets, geometry=params["geometry"], backend=params["backend"])
+    return (y, offsets), (dy, _jax.zero_tangent(offsets))
+
+
+def _extremum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    (y, _), (dy, _) = _extremum_offsets_jvp(primals, tangents, **params)
+    return y, dy
+
+
+def _sum_jvp(primals: Any, tangents: Any, *, activation: str | None, **params: Any) -> Any:
+    y = sum_p.bind(*primals, activation=activation, **params)
+    dy = sum_p.bind(*tangents, activation=None, **params)
+    return y, _masked(has_slope(y, activation), dy) if activation else dy
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)  # or the zeros would be saved too
+def _masked(mask: jax.Array, dy: jax.Array) -> jax.Array:
+    return jnp.where(mask, dy, jnp.zeros_like(dy))
+
+
+def _locate_jvp(primals: Any, _: Any, **params: Any) -> tuple[Any, Any]:
+    indices = locate_p.bind(*primals, **params)
+    return indices, _jax.zero_tangent(indices)
+
+
+# x -> each window's maximum or minimum
+extremum_p: Pool = Pool(
+    "extremum",
+    shape=like_output,
+    jvp=_extremum_jvp,
+    xla=reductions.extremum,
+    per_shard=per_shard.with_input_halos,
+)
+# x -> the same, and each winner's offset
+extremum_offsets_p: Pool = Pool(
+    "extremum_offsets",
+    shape=_values_and_offsets,
+    jvp=_extremum_offsets_jvp,
+    xla=reductions.extremum_offsets,
+    per_shard=per_shard.with_input_halos,
+    multiple_results=True,
+)
+# x, offsets -> the element that each offset names
+gather_p: Pool = Pool(
+    "gather",
+    shape=like_output,
+    transpose=lambda *args, **params: scatter_p.bind(*args, **params),
+    xla=indexing.gather,
+    per_shard=per_shard.with_input_halos,
+)
+# y, offsets -> zeros like x, with each y added where its offset points
+scatter_p: Pool = Pool(
+    "scatter",
+    shape=like_input,
+    transpose=gather_p.bind,
+    xla=indexing.scatter_in_order,
+    xla_on_cpu=indexing.scatter,
+    per_shard=per_shard.with_output_halos,
+    adds=True,
+)
+# x -> each window's sum, over its divisor
+sum_p: Pool = Pool(
+    "sum",
+    shape=like_output,
+    jvp=_sum_jvp,
+    transpose=lambda dy, *, activation, **params: spread_p.bind(dy, **params),
+    xla=reductions.windowed_sum,
+    per_shard=per_shard.with_input_halos,
+    adds=True,
+)
+# y -> for each element of x, the sum of y over its divisor in the windows that hold it
+spread_p: Pool = Pool(
+    "spread",
+    shape=like_input,
+    transpose=functools.partial(sum_p.bind, activation=None),
+    xla=reductions.spread,
+    per_shard=per_shard.with_output_halos,
+    adds=True,
+)
+# offsets -> indices
+locate_p: Pool = Pool(
+    "locate",
+    shape=lambda offsets, **_: offsets.update(dtype=np.dtype(np.int32)),
+    jvp=_locate_jvp,
+    xla=indexing.locate,
+    per_shard=per_shard.locate,
+)
+# y, indices -> zeros like x, with each y written at its index
+unpool_p: Pool = Pool(
+    "unpool",
+    shape=like_input,
+    transpose=lambda *args, **params: pick_p.bind(*args, **params),
+    xla=indexing.unpool,
+    per_shard=per_shard.unpool,
+)
+# x, indices -> the element at each index that unpooling would write
+pick_p: Pool = Pool(
+    "pick",
+    shape=like_output,
+    transpose=unpool_p.bind,
+    xla=indexing.pick,
+    per_shard=per_shard.pick,
+)

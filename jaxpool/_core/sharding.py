@@ -1,0 +1,74 @@
+"""Readies sharded arrays for the primitives, whose results are sharded like their operands.
+
+Only `Explicit` mesh axes and the varying axes of `shard_map` show in an array's type.
+"""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+from jax.sharding import NamedSharding
+
+from jaxpool import _jax
+from jaxpool._geometry import Axis, Geometry, is_static
+
+
+def mesh_axes(sharding: NamedSharding, dim: int) -> tuple[Hashable, ...]:
+    """The mesh axes that split dimension `dim`, major to minor."""
+    names = _jax.partitions(sharding)[dim]
+    return names if isinstance(names, tuple) else () if names is None else (names,)
+
+
+def shard_count(sharding: NamedSharding, dim: int) -> int:
+    return math.prod(sharding.mesh.shape[name] for name in mesh_axes(sharding, dim))
+
+
+def is_split(aval: Any) -> bool:
+    return any(names is not None for names in _jax.partitions(aval.sharding))
+
+
+def require_summed(function: str, x: jax.Array) -> None:
+    if _jax.is_unreduced(x):
+        raise ValueError(
+            f"{function}: inputs must not be unreduced, got {jax.typeof(x)}; reshard it first"
+        )
+
+
+def alike(y: jax.Array, indices: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Both arrays, split and varying in the same way."""
+    split = next((aval.sharding for aval in map(jax.typeof, (y, indices)) if is_split(aval)), None)
+    varying = _jax.varying_axes(y) | _jax.varying_axes(indices)
+
+    def match(x: jax.Array) -> jax.Array:
+        return _jax.made_varying(x if split is None else jax.reshard(x, split), varying)
+
+    return match(y), match(indices)
+
+
+def divisible(x: jax.Array, geometry: Geometry) -> jax.Array:
+    """`x`, gathered along each pooled axis whose input and output do not both split evenly."""
+    sharding = jax.typeof(x).sharding
+    partitions = list(_jax.partitions(sharding))
+    for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
+        shards = shard_count(sharding, dim)
+        if not is_static(*axis.fields) or not axis.size or axis.size % shards or axis.out % shards:
+            partitions[dim] = None
+    is_unchanged = tuple(partitions) == _jax.partitions(sharding)
+    return x if is_unchanged else _jax.repartitioned(x, partitions)
+
+
+def two_steps(x: jax.Array, geometry: Geometry) -> tuple[Geometry, Geometry] | None:
+    """Global pooling of a split axis as two pools: within each shard, then over their results."""
+    sharding, axes = jax.typeof(x).sharding, geometry.axes
+    if not all(axis.is_global and is_static(axis.size) for axis in axes):
+        return None
+    # Earlier axes wait for the second step, so that ties still go in row-major order.
+    for i in reversed(range(len(axes))):
+        shards = shard_count(sharding, geometry.dims[i])
+        if 1 < shards < axes[i].size:
+            kept = (Axis(axis.size, axis.size) for axis in axes[:i])
+            first = (*kept, Axis.bins(axes[i].size, shards), *axes[i + 1 :])
+            second = tuple(Axis.bins(axis.out, 1) for axis in first)
+            return Geometry(geometry.dims, first), Geometry(geometry.dims, second)
+    return None

@@ -1,0 +1,163 @@
+"""Every use of JAX that is private, experimental, or known to change between releases.
+
+When a new JAX breaks jaxpool, the fix should be here and nowhere else.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+from jax._src import checkify
+from jax.experimental import jet
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.interpreters import ad, batching, mlir
+
+Context: TypeAlias = mlir.LoweringRuleContext
+Rule: TypeAlias = Callable[..., Any]
+
+# Derivatives, batching and the other transformations.
+
+
+def register_derivatives(primitive: Primitive, jvp: Rule, transpose: Rule | None) -> None:
+    ad.primitive_jvps[primitive] = jvp
+    if transpose:
+        ad.primitive_transposes[primitive] = transpose
+
+
+def is_zero(tangent: Any) -> bool:
+    """Whether a tangent or a cotangent is JAX's symbolic zero."""
+    return type(tangent) is ad.Zero
+
+
+def zero_tangent(primal: jax.Array) -> Any:
+    return ad.Zero(jax.typeof(primal).to_tangent_aval())
+
+
+def dense(tangent: Any) -> jax.Array:
+    return ad.instantiate_zeros(tangent)
+
+
+def register_batching(primitive: Primitive, rule: Rule) -> None:
+    """`rule(mapped_axis, args, dims, **params)`; `mapped_axis` is only for `broadcast_mapped`."""
+    batching.fancy_primitive_batchers[primitive] = rule
+
+
+def broadcast_mapped(x: jax.Array, mapped_axis: Any, dim: int) -> jax.Array:
+    return batching.broadcast(x, mapped_axis.size, dim, mapped_axis.explicit_mesh_axis)
+
+
+def register_taylor_series(primitive: Primitive, rule: Rule) -> None:
+    jet.jet_rules[primitive] = rule
+
+
+def register_nan_check(primitive: Primitive) -> None:
+    checkify.error_checks[primitive] = functools.partial(checkify.nan_error_check, primitive)
+
+
+# Shardings.
+
+
+def partitions(sharding: jax.sharding.NamedSharding) -> tuple[Any, ...]:
+    """For each dimension: None, the name of a mesh axis, or a tuple of them."""
+    return sharding.spec.partitions
+
+
+def repartitioned(x: jax.Array, new: Sequence[Any]) -> jax.Array:
+    sharding = jax.typeof(x).sharding
+    return jax.reshard(x, sharding.update(spec=sharding.spec.update(partitions=new)))
+
+
+def is_unreduced(x: jax.Array) -> bool:
+    aval = jax.typeof(x)
+    return bool(aval.sharding.spec.unreduced or aval.mat.unreduced)
+
+
+def varying_axes(x: jax.Array) -> frozenset[Hashable]:
+    """The axes of a `shard_map` along which `x` differs from device to device."""
+    return jax.typeof(x).mat.varying
+
+
+def made_varying(x: jax.Array, axes: frozenset[Hashable]) -> jax.Array:
+    return jax.lax.pcast(x, tuple(sorted(axes - varying_axes(x), key=str)), to="varying")
+
+
+def may_be_split_by_xla(x: jax.Array) -> bool:
+    return bool(jax.typeof(x).sharding.mesh.auto_axes)
+
+
+def per_shard(function: Rule, arrays: Sequence[jax.Array], out_specs: Any) -> Any:
+    """`function` on each device's blocks of `arrays`, which lie on an `Explicit` mesh."""
+    mesh = jax.typeof(arrays[0]).sharding.mesh
+    return jax.shard_map(
+        function,
+        mesh=mesh,
+        in_specs=tuple(jax.typeof(x).sharding.spec for x in arrays),
+        out_specs=out_specs,
+        axis_names=set(mesh.explicit_axes),
+        check_vma=False,
+    )(*arrays)
+
+
+# Lowering.
+
+
+def register_lowering(primitive: Primitive, rule: Rule, platform: str | None) -> None:
+    """Uncached, since a cached rule sees only placeholders for its operands, not their makers."""
+    mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+
+
+def lower_traced(
+    function: Rule, ctx: Context, operands: Sequence[ir.Value], multiple_results: bool
+) -> Any:
+    return mlir.lower_fun(function, multiple_results)(ctx, *operands)
+
+
+def is_exporting(ctx: Context) -> bool:
+    return ctx.module_context.lowering_parameters.for_export
+
+
+def platforms(ctx: Context) -> Sequence[str]:
+    return ctx.platforms or ctx.module_context.platforms
+
+
+def gpu(ctx: Context) -> Any:
+    """A GPU that the program is being compiled for, or None if it is lowered without one."""
+    backend: Any = ctx.module_context.backend
+    return next((d for d in backend.devices() if d.platform == "gpu"), None) if backend else None
+
+
+def custom_call(
+    ctx: Context,
+    target: str,
+    operands: Sequence[ir.Value],
+    batch_rank: int,
+    attributes: dict[str, Any],
+) -> Any:
+    """An FFI call that XLA can partition along the `batch_rank` leading axes of its arrays.
+
+    That takes a target registered as batch-partitionable, and both of these attributes.
+    """
+    partitioning = {
+        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch_rank)}),
+        "sdy.sharding_rule": _shardy_rule(batch_rank, ctx.avals_in, ctx.avals_out),
+    }
+    return jax.ffi.ffi_lowering(target, extra_attributes=partitioning)(ctx, *operands, **attributes)
+
+
+def _shardy_rule(batch_rank: int, operands: Sequence[Any], results: Sequence[Any]) -> ir.Attribute:
+    """The rule for arrays that share their batch axes, and no other."""
+    sizes = list(operands[0].shape[:batch_rank])
+
+    def name(factor: int) -> str:
+        return "ijklmnopqrstuvwxyz"[factor] if factor < 18 else f"z_{factor - 17}"
+
+    def factors(aval: Any) -> str:
+        own = range(len(sizes), len(sizes) + aval.ndim - batch_rank)
+        sizes.extend(aval.shape[batch_rank:])
+        return "[" + ", ".join(map(name, [*range(batch_rank), *own])) + "]"
+
+    mapping = "->".join(f"({', '.join(map(factors, side))})" for side in (operands, results))
+    listed = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
+    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{listed}}}, custom>")

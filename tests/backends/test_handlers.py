@@ -1,0 +1,141 @@
+"""Calls straight into the FFI handlers, with nothing checked in Python."""
+
+import random
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxpool._backends import extension
+
+X, Y = (2, 7, 6, 3), (2, 4, 3, 3)
+ATTRIBUTES = {
+    "first_axis": np.int64(1),
+    "axes": np.array([7, 4, 3, 2, 1, 1, 1, 0, 6, 3, 2, 2, 1, 0, 0, 0], np.int64),
+    "minimum": False,
+    "activation": np.int32(0),
+    "divisor_rule": np.int32(0),
+    "divisor": np.float64(1),
+}
+x, y, offsets, indices = (X, "float32"), (Y, "float32"), (Y, "uint8"), (Y, "int32")
+
+
+class Call(NamedTuple):
+    target: str
+    operands: list
+    results: list
+    attributes: dict = ATTRIBUTES
+
+    def changed(self, **attributes):
+        return self._replace(attributes=self.attributes | attributes)
+
+    def with_field(self, index, value):
+        axes = self.attributes["axes"].copy()
+        axes[index % len(axes)] = value
+        return self.changed(axes=axes)
+
+    def __call__(self):
+        """On random bits, which as offsets and indices point anywhere."""
+        source = np.random.default_rng(0)
+        arrays = [
+            source.choice(np.uint8([0, 0, 0, 1, 5, 127, 255]), (*shape, jnp.dtype(dtype).itemsize))
+            .view(jnp.dtype(dtype))
+            .reshape(shape)
+            for shape, dtype in self.operands
+        ]
+        results = [jax.ShapeDtypeStruct(*result) for result in self.results]
+        call = jax.ffi.ffi_call(f"jaxpool_{self.target}", results)
+        return [np.asarray(result).tobytes() for result in call(*arrays, **self.attributes)]
+
+
+CALLS = [
+    MAX := Call("extremum", [x], [y]),
+    Call("extremum_offsets", [x], [y, offsets]),
+    Call("gather", [x, offsets], [y]),
+    SCATTER := Call("scatter", [y, offsets], [x]),
+    Call("sum", [x], [y]),
+    Call("spread", [y], [x]),
+    Call("locate", [offsets], [indices]),
+    Call("unpool", [y, indices], [x]),
+    Call("pick", [x, indices], [y]),
+]
+
+
+def test_the_target_names_never_change():
+    assert set(extension.cpu.handlers()) == {f"jaxpool_{call.target}" for call in CALLS}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (MAX._replace(operands=[x, x]), "number of operands must be from 1 to 1, got 2"),
+        (MAX._replace(results=[x]), "axis 1 of a buffer must have size 4, got 7"),
+        (MAX._replace(operands=[(X[1:], "float32")]), "same rank"),
+        (MAX._replace(operands=[(X, "float16")]), "same dtype"),
+        (Call("extremum", [(X, "int16")], [(Y, "int16")]), "values must be"),
+        (SCATTER._replace(operands=[y, indices]), "offsets must be the narrowest"),
+        (MAX.changed(first_axis=np.int64(3)), "first_axis must be from 0 to 2, got 3"),
+        (MAX.changed(axes=np.int64([7, 4, 3])), "eight numbers per axis"),
+        (MAX.changed(activation=np.int32(3)), "activation must be"),
+        (MAX.changed(divisor=np.float64(0)), "divisor must be"),
+        (MAX.changed(divisor=np.float32(2.5)), "Failed to decode"),
+        (MAX.with_field(3, 0), "stride must be from 1"),
+        (MAX.with_field(2, 2**31), "window must be from 1 to 2147483647"),
+        (MAX.with_field(5, 40), "out must be from"),
+    ],
+)
+def test_a_malformed_call_is_an_error(call, message):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=message):
+        call()
+
+
+def mutated(call, draw):
+    numbers = [-(2**63), -(2**31), -3, -1, 0, 1, 2, 3, 5, 1000, 2**30, 2**31 - 1, 2**31, 2**63 - 1]
+    dtypes = ["bfloat16", "float8_e5m2", "int8", "uint8", "uint16", "int32", "uint32", "complex64"]
+    buffers = [*call.operands, *call.results]
+    where = draw.randrange(len(buffers))
+    shape, dtype = buffers[where]
+    match draw.randrange(9):
+        case 0:
+            buffers[where] = tuple(draw.choice([size, size, 0, 1, 9]) for size in shape), dtype
+        case 1:
+            buffers[where] = draw.choice([(shape[1:], dtype), (shape, draw.choice(dtypes))])
+        case 2:
+            other = draw.choice(dtypes)
+            buffers = [(shape, other if old == "float32" else old) for shape, old in buffers]
+        case 3:
+            ends = draw.choice([0, 1, 40]), draw.choice([0, 1, 40])
+            buffers = [((ends[0], *shape[1:-1], ends[1]), dtype) for shape, dtype in buffers]
+        case 4:
+            name = draw.choice(["first_axis", "activation", "divisor_rule", "divisor"])
+            return call.changed(**{name: type(ATTRIBUTES[name])(draw.choice(numbers[1:-2]))})
+        case 5:
+            return call.with_field(draw.randrange(16), draw.choice(numbers))
+        case 6:  # a huge window, with the padding that keeps the output's size
+            more = draw.choice([2, 10**5, 2**30])
+            return call.with_field(2, 3 + more).with_field(draw.choice([5, 6]), 1 + more)
+        case 7:  # the same for the dilation and for the stride
+            far = draw.choice([3, 10**5, 2**29])
+            field, padding = draw.choice([(4, 2 * far - 1), (3, 3 * far - 5)])
+            return call.with_field(field, far).with_field(draw.choice([5, 6]), padding)
+        case 8:
+            return call._replace(target=draw.choice(CALLS).target)
+    count = len(call.operands)
+    return call._replace(operands=buffers[:count], results=buffers[count:])
+
+
+@pytest.mark.parametrize("sound", CALLS, ids=lambda call: call.target)
+def test_hostile_calls_get_an_error_or_a_defined_result(sound):
+    draw, outcomes = random.Random(sound.target), set()
+    for _ in range(60):
+        call = mutated(sound, draw)
+        call = mutated(call, draw) if draw.random() < 0.3 else call
+        try:
+            assert call() == call(), call
+            outcomes.add("result")
+        except jax.errors.JaxRuntimeError as error:
+            assert f"INVALID_ARGUMENT: jaxpool_{call.target}: " in str(error), call
+            outcomes.add("error")
+    assert outcomes == {"result", "error"}

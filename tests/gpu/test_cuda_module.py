@@ -1,0 +1,87 @@
+"""The CUDA module, as far as it goes with no GPU."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from programs import KERNELS, every_call, lowered_for, targets
+
+import jaxpool
+from jaxpool._backends import extension
+
+pytestmark = pytest.mark.cuda
+
+X = jax.ShapeDtypeStruct((2, 8, 6, 3), np.float32)
+CUDNN = {"jaxpool_cudnn_forward", "jaxpool_cudnn_backward"}
+
+
+def every_kernel(backend):
+    return lambda x: (every_call(backend)(x), jaxpool.max_pool(x, 2, backend=backend))
+
+
+def every_cudnn_call(backend):
+    def total(x):
+        pools = jaxpool.max_pool, jaxpool.min_pool, jaxpool.avg_pool, jaxpool.sum_pool
+        return sum(pool(x, (3, 3), 2, 1, backend=backend).sum() for pool in pools)
+
+    return jax.vmap(jax.grad(total))
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Each custom call that is lowered from here on: its target, types and attributes."""
+    recorded, lowering = [], jax.ffi.ffi_lowering
+
+    def recording(target, **options):
+        def rule(ctx, *operands, **attributes):
+            recorded.append((target, ctx.avals_in, ctx.avals_out, attributes))
+            return lowering(target, **options)(ctx, *operands, **attributes)
+
+        return rule
+
+    monkeypatch.setattr(jax.ffi, "ffi_lowering", recording)
+    return recorded
+
+
+@pytest.mark.parametrize("backend", ["auto", "native"])
+def test_every_primitive_lowers_to_a_kernel(backend):
+    assert targets(lowered_for("cuda", every_kernel(backend), X)) == KERNELS
+
+
+@pytest.mark.parametrize(("backend", "max_mode"), [("cudnn", 3), ("cudnn_nondeterministic", 0)])
+def test_cudnn_modes_and_scales(backend, max_mode, calls):
+    def total(x):
+        options = {"window_shape": (3, 2), "padding": 1, "backend": backend}
+        return sum(
+            pool.sum()
+            for pool in (
+                jaxpool.max_pool(x, **options),
+                jaxpool.avg_pool(x, **options),
+                jaxpool.avg_pool(x, count_include_pad=False, **options),
+                jaxpool.avg_pool(x, divisor_override=4, **options),
+            )
+        )
+
+    assert targets(lowered_for("cuda", jax.grad(total), X.update(dtype=jnp.bfloat16))) == CUDNN
+    found = {(target, a["mode"], a["scale"], ins[0].dtype.name) for target, ins, _, a in calls}
+    modes = (max_mode, 1), (1, 1), (2, 1), (1, 1.5)
+    assert found == {(target, *mode, "float32") for target in CUDNN for mode in modes}
+
+
+def test_the_handlers_bind_what_is_lowered(calls):
+    """Replays each call into its CUDA handler on the CPU, where only the stream is missing."""
+    lowered_for("cuda", every_kernel("native"), X)
+    lowered_for("cuda", every_cudnn_call("cudnn"), X)
+    handlers = extension.cuda.handlers()
+    distinct = {target: rest for target, *rest in calls}
+    assert set(distinct) == set(handlers) == KERNELS | CUDNN
+
+    for target, (operands, results, attributes) in distinct.items():
+        jax.ffi.register_ffi_target(f"replayed_{target}", handlers[target], platform="cpu")
+        call = jax.ffi.ffi_call(f"replayed_{target}", results)
+        arrays = [np.zeros(operand.shape, operand.dtype) for operand in operands]
+        with jax.default_device(jax.devices("cpu")[0]):
+            with pytest.raises(jax.errors.JaxRuntimeError, match="Failed to get platform stream"):
+                jax.block_until_ready(call(*arrays, **attributes))
+            with pytest.raises(jax.errors.JaxRuntimeError, match="first_axis must be from"):
+                jax.block_until_ready(call(*arrays, **attributes | {"first_axis": np.int64(9)}))
