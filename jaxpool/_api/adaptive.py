@@ -1,16 +1,40 @@
 """Pooling to a given output shape: adaptive and global."""
 
-from typing import Any
+from typing import Any, Literal, Unpack, overload
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpool._api.arguments import Arguments, OutputSizes, Sizes
+from jaxpool._api.arguments import Arguments, Options, OutputSizes, Sizes, WithIndices
 from jaxpool._core import dispatch
 from jaxpool._geometry import Divisor, Taps
 
 
+@overload
+def adaptive_max_pool(
+    inputs: ArrayLike,
+    output_shape: OutputSizes,
+    *,
+    return_indices: Literal[False] = False,
+    **options: Unpack[Options],
+) -> jax.Array: ...
+@overload
+def adaptive_max_pool(
+    inputs: ArrayLike,
+    output_shape: OutputSizes,
+    *,
+    return_indices: Literal[True],
+    **options: Unpack[Options],
+) -> WithIndices: ...
+@overload
+def adaptive_max_pool(
+    inputs: ArrayLike,
+    output_shape: OutputSizes,
+    *,
+    return_indices: bool,
+    **options: Unpack[Options],
+) -> jax.Array | WithIndices: ...
 def adaptive_max_pool(
     inputs: ArrayLike,
     output_shape: OutputSizes,
@@ -18,14 +42,28 @@ def adaptive_max_pool(
     axes: Sizes | None = None,
     return_indices: bool = False,
     backend: str = "auto",
-) -> Any:
-    """The maximum of each bin: `[batch..., in..., channels] -> [batch..., out..., channels]`.
+) -> jax.Array | WithIndices:
+    """The maximum of each of a given number of bins.
 
     Bin `i` is `[floor(i * n / out), ceil((i + 1) * n / out))`, as in PyTorch, so bins may overlap
-    and `out` may exceed `n`. The other arguments are those of `max_pool`.
+    and `out` may exceed `n`. Ties and NaN go as in `max_pool`.
 
     Args:
+        inputs: The array to pool, by default `[batch..., spatial..., channels]`.
         output_shape: The size of the pooled axes: an integer, or one per axis. None keeps an axis.
+        axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(output_shape)` axes
+            before the last. With an integer `output_shape`, all but the first and the last: of an
+            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+        return_indices: Whether to return where each winner lies, too.
+        backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
+
+    Returns:
+        The maxima, with `output_shape` in place of the pooled axes. With `return_indices`, also
+        their int32 row-major positions within the pooled axes.
+
+    Examples:
+        >>> jaxpool.adaptive_max_pool(jnp.array([1, 2, 9, 4, 5]), 2, axes=0)
+        Array([9, 9], dtype=int32)
     """
     return _max(Arguments("adaptive_max_pool"), inputs, output_shape, axes, return_indices, backend)
 
@@ -37,9 +75,26 @@ def adaptive_avg_pool(
     axes: Sizes | None = None,
     backend: str = "auto",
 ) -> jax.Array:
-    """The mean of each bin: `[batch..., in..., channels] -> [batch..., out..., channels]`.
+    """The mean of each of a given number of bins.
 
-    The bins and the arguments are those of `adaptive_max_pool`.
+    Bin `i` is `[floor(i * n / out), ceil((i + 1) * n / out))`, as in PyTorch, so bins may overlap
+    and `out` may exceed `n`.
+
+    Args:
+        inputs: The array to pool, by default `[batch..., spatial..., channels]`.
+        output_shape: The size of the pooled axes: an integer, or one per axis. None keeps an axis.
+        axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(output_shape)` axes
+            before the last. With an integer `output_shape`, all but the first and the last: of an
+            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+        backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
+
+    Returns:
+        The means, with `output_shape` in place of the pooled axes. Integers promote as in
+        `jnp.mean`.
+
+    Examples:
+        >>> jaxpool.adaptive_avg_pool(jnp.ones((2, 13, 9, 8)), (7, None)).shape
+        (2, 7, 9, 8)
     """
     return _average(Arguments("adaptive_avg_pool"), inputs, output_shape, axes, backend)
 
@@ -47,9 +102,23 @@ def adaptive_avg_pool(
 def global_max_pool(
     inputs: ArrayLike, *, axes: Sizes | None = None, keepdims: bool = False, backend: str = "auto"
 ) -> jax.Array:
-    """The maximum over whole axes: `[batch, in..., channels] -> [batch, channels]`.
+    """The maximum over whole axes.
 
     Unlike `jnp.max`, it gives the whole gradient to the first of equal elements.
+
+    Args:
+        inputs: The array to pool, by default `[batch, spatial..., channels]`.
+        axes: The pooled axes. By default, all but the first and the last: of an unbatched image,
+            or under `vmap`, that is the width alone, so pass `axes=(-3, -2)` there.
+        keepdims: Whether the pooled axes stay, with size 1.
+        backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
+
+    Returns:
+        The maxima, in the input's dtype: by default `[batch, channels]`.
+
+    Examples:
+        >>> jaxpool.global_max_pool(jnp.arange(8).reshape(1, 2, 2, 2))
+        Array([[6, 7]], dtype=int32)
     """
     check = Arguments("global_max_pool")
     return _squeezed(check, _max(check, inputs, 1, axes, False, backend), axes, keepdims)
@@ -58,7 +127,25 @@ def global_max_pool(
 def global_avg_pool(
     inputs: ArrayLike, *, axes: Sizes | None = None, keepdims: bool = False, backend: str = "auto"
 ) -> jax.Array:
-    """The mean over whole axes: `[batch, in..., channels] -> [batch, channels]`."""
+    """The mean over whole axes, added up in float32 or wider and rounded once.
+
+    Args:
+        inputs: The array to pool, by default `[batch, spatial..., channels]`.
+        axes: The pooled axes. By default, all but the first and the last: of an unbatched image,
+            or under `vmap`, that is the width alone, so pass `axes=(-3, -2)` there.
+        keepdims: Whether the pooled axes stay, with size 1.
+        backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
+
+    Returns:
+        The means: by default `[batch, channels]`. Integers promote as in `jnp.mean`.
+
+    Examples:
+        >>> image = jnp.ones((7, 5, 3))
+        >>> jaxpool.global_avg_pool(image, axes=(-3, -2)).shape
+        (3,)
+        >>> jaxpool.global_avg_pool(image).shape  # taken for a batch of 7 sequences
+        (7, 3)
+    """
     check = Arguments("global_avg_pool")
     return _squeezed(check, _average(check, inputs, 1, axes, backend), axes, keepdims)
 

@@ -6,7 +6,7 @@ import numbers
 import operator
 import os
 from collections.abc import Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +20,20 @@ from jaxpool._geometry import SIZE_LIMIT, Axis, Geometry, Shape, Size, is_static
 Sizes: TypeAlias = int | np.integer | Sequence[int] | np.ndarray
 OutputSizes: TypeAlias = Sizes | Sequence[int | None] | None
 Padding: TypeAlias = str | int | Sequence[int | Sequence[int]] | np.ndarray
+WithIndices: TypeAlias = tuple[jax.Array, jax.Array]
 
 _MAX_ELEMENTS = 2**48  # beyond any memory, and well short of the overflow at which XLA aborts
 _PADDINGS = ("VALID", "SAME", "SAME_LOWER")
 _PADDING_FORMS = (
     "'VALID', 'SAME', 'SAME_LOWER', an integer, or per pooled axis an integer or a (low, high) pair"
 )
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every pool has, for overloads to refer to."""
+
+    axes: Sizes | None
+    backend: str
 
 
 def is_sequence(value: Any) -> bool:

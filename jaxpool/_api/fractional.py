@@ -1,7 +1,7 @@
 """Fractional max pooling (Graham, 2014): a maximum of stride 1, of which each plane keeps some."""
 
 import functools
-from typing import Any
+from typing import Any, Literal, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,42 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpool._api.arguments import Arguments, Sizes, is_sequence
+from jaxpool._api.arguments import Arguments, Options, Sizes, WithIndices, is_sequence
 from jaxpool._core import dispatch
 from jaxpool._geometry import Geometry, Shape, Size, is_static
 
 
+class _Options(Options):
+    key: jax.Array
+
+
+@overload
+def fractional_max_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    output_shape: Sizes,
+    *,
+    return_indices: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> jax.Array: ...
+@overload
+def fractional_max_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    output_shape: Sizes,
+    *,
+    return_indices: Literal[True],
+    **options: Unpack[_Options],
+) -> WithIndices: ...
+@overload
+def fractional_max_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    output_shape: Sizes,
+    *,
+    return_indices: bool,
+    **options: Unpack[_Options],
+) -> jax.Array | WithIndices: ...
 def fractional_max_pool(
     inputs: ArrayLike,
     window_shape: Sizes,
@@ -23,16 +54,31 @@ def fractional_max_pool(
     axes: Sizes | None = None,
     return_indices: bool = False,
     backend: str = "auto",
-) -> Any:
-    """Maxima of unevenly spaced windows: `[batch..., in..., C] -> [batch..., out..., C]`.
+) -> jax.Array | WithIndices:
+    """The maxima of unevenly spaced, random windows.
 
-    The window starts are PyTorch's. Each plane (one channel of one example) has its own. The other
-    arguments are those of `max_pool`.
+    The window starts are PyTorch's. Each plane (one channel of one example) has its own.
 
     Args:
+        inputs: The array to pool, by default `[batch..., spatial..., channels]`.
+        window_shape: The window's size: an integer, or one per pooled axis.
         output_shape: The size of the pooled axes: an integer, or one per axis, each at most
             `in - window + 1`.
         key: A `jax.random` key, from which one sample is drawn per plane and pooled axis.
+        axes: The pooled axes. By default, as many before the last as either shape has entries.
+            With two integers, all but the first and the last: of an unbatched image, or under
+            `vmap`, that is the width alone, so pass a tuple there.
+        return_indices: Whether to return where each winner lies, too.
+        backend: "auto", "native" or "xla".
+
+    Returns:
+        The maxima, with `output_shape` in place of the pooled axes. With `return_indices`, also
+        their int32 row-major positions within the pooled axes.
+
+    Examples:
+        >>> x = jnp.ones((2, 14, 14, 8))
+        >>> jaxpool.fractional_max_pool(x, 2, 10, key=jax.random.key(0)).shape
+        (2, 10, 10, 8)
     """
     check = Arguments("fractional_max_pool")
     x = check.array("inputs", inputs, ordered=True)

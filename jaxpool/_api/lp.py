@@ -34,14 +34,30 @@ def lp_pool(
     axes: Sizes | None = None,
     backend: str = "auto",
 ) -> jax.Array:
-    """The p-norm of each window: `[batch..., in..., channels] -> [batch..., out..., channels]`.
+    """The p-norm of each window, `sum(abs(x) ** p) ** (1 / p)`.
 
-    That is `sum(abs(x) ** p) ** (1 / p)`, with no overflow or underflow where the result fits.
-    Zeros take no gradient. Integers promote as in `jnp.mean`. The other arguments are those of
-    `max_pool`.
+    Nothing overflows or underflows on the way to a result that fits. Zeros take no gradient.
 
     Args:
+        inputs: The array to pool, by default `[batch..., spatial..., channels]`.
+        window_shape: The window's size: an integer, or one per pooled axis.
+        strides: The distance between windows. None is 1.
+        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
+            `(low, high)` pair. Negative padding crops.
         p: Any number above 0, infinity included.
+        dilation: The distance between the elements of a window.
+        ceil_mode: Whether to add a last, partial window that starts before the input's end.
+        axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
+            before the last. With an integer `window_shape`, all but the first and the last: of an
+            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+        backend: "auto", "native" or "xla".
+
+    Returns:
+        The norms, with one entry per window. Integers promote as in `jnp.mean`.
+
+    Examples:
+        >>> jaxpool.lp_pool(jnp.array([3, -4, 5, 12]), 2, 2, axes=0)
+        Array([ 5., 13.], dtype=float32)
     """
     check = Arguments("lp_pool")
     x = check.array("inputs", inputs)

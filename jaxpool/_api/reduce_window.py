@@ -37,6 +37,23 @@ def reduce_window(
 
     A max, min or add of one array from its identity value, with no base dilation, runs as
     `max_pool`, `min_pool` or `sum_pool` would. Every other call goes to `lax` unchanged.
+
+    Args:
+        operand: The array to pool.
+        init_value: The value that each window starts from, and that padding has.
+        computation: What combines two values, such as `lax.max`.
+        window_dimensions: The window's size along every axis, 1 for those that are not pooled.
+        window_strides: The distance between windows along every axis. None is 1.
+        padding: "VALID", "SAME", "SAME_LOWER", or a `(low, high)` pair for every axis.
+        base_dilation: The distance that the operand's elements are spread to. None is 1.
+        window_dilation: The distance between the elements of a window. None is 1.
+
+    Returns:
+        An array of the operand's dtype, with one entry per window.
+
+    Examples:
+        >>> jaxpool.reduce_window(jnp.array([1.0, 3.0, 2.0]), -jnp.inf, jax.lax.max, (2,))
+        Array([3., 3.], dtype=float32)
     """
     check = Arguments("reduce_window")
     windows = window_dimensions, window_strides, padding, base_dilation, window_dilation
@@ -55,9 +72,16 @@ def reduce_window(
 def patch() -> contextlib.AbstractContextManager[Any]:
     """Installs `jaxpool.reduce_window` as `jax.lax.reduce_window`, for the whole process.
 
-    It lasts until `unpatch()`, or in `with jaxpool.patch():` until the end of the block. It acts
-    when a function is traced: what `jit` has already compiled stays as it is, both ways, until
-    `jax.clear_caches()`.
+    It acts when a function is traced: what `jit` has already compiled stays as it is, both ways,
+    until `jax.clear_caches()`.
+
+    Returns:
+        A context manager that undoes the patch. Otherwise it lasts until `unpatch()`.
+
+    Examples:
+        >>> with jaxpool.patch():
+        ...     jax.lax.reduce_window is jaxpool.reduce_window
+        True
     """
     undo = contextlib.ExitStack()
     undo.callback(setattr, lax, "reduce_window", lax.reduce_window)
@@ -66,7 +90,14 @@ def patch() -> contextlib.AbstractContextManager[Any]:
 
 
 def unpatch() -> None:
-    """Undoes `patch()`, however often it was called. Does nothing if there is no patch."""
+    """Undoes `patch()`, however often it was called. Does nothing if there is no patch.
+
+    Examples:
+        >>> _ = jaxpool.patch()
+        >>> jaxpool.unpatch()
+        >>> jax.lax.reduce_window is jaxpool.reduce_window
+        False
+    """
     if lax.reduce_window is reduce_window:
         lax.reduce_window = _lax_reduce_window
 

@@ -1,16 +1,52 @@
 """Pooling over sliding windows."""
 
 import math
-from typing import Any
+from typing import Any, Literal, Unpack, overload
 
 import jax
 from jax.typing import ArrayLike
 
-from jaxpool._api.arguments import Arguments, Padding, Sizes
+from jaxpool._api.arguments import Arguments, Options, Padding, Sizes, WithIndices
 from jaxpool._core import dispatch
 from jaxpool._geometry import Divisor, Taps
 
 
+class _ExtremumOptions(Options, total=False):
+    dilation: Sizes
+    ceil_mode: bool
+    activation: str | None
+
+
+@overload
+def max_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+    *,
+    return_indices: Literal[False] = False,
+    **options: Unpack[_ExtremumOptions],
+) -> jax.Array: ...
+@overload
+def max_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+    *,
+    return_indices: Literal[True],
+    **options: Unpack[_ExtremumOptions],
+) -> WithIndices: ...
+@overload
+def max_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+    *,
+    return_indices: bool,
+    **options: Unpack[_ExtremumOptions],
+) -> jax.Array | WithIndices: ...
 def max_pool(
     inputs: ArrayLike,
     window_shape: Sizes,
@@ -23,14 +59,14 @@ def max_pool(
     return_indices: bool = False,
     activation: str | None = None,
     backend: str = "auto",
-) -> Any:
-    """The maximum of each window: `[batch..., in..., channels] -> [batch..., out..., channels]`.
+) -> jax.Array | WithIndices:
+    """The maximum of each window.
 
     Padding never wins. NaN propagates. Of equal elements, the first in row-major order wins and
     takes the whole gradient.
 
     Args:
-        inputs: The array to pool.
+        inputs: The array to pool, by default `[batch..., spatial..., channels]`.
         window_shape: The window's size: an integer, or one per pooled axis.
         strides: The distance between windows. None is 1.
         padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
@@ -38,16 +74,57 @@ def max_pool(
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
-            before the last; with an integer window, all but the first and the last.
-        return_indices: Whether to return `(values, indices)`. An index is the winner's int32
-            row-major position within the pooled axes, or -1 for a window with no real element.
+            before the last. With an integer `window_shape`, all but the first and the last: of an
+            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+        return_indices: Whether to return where each winner lies, too.
         activation: None, "relu" or "relu6", applied to the result.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
+
+    Returns:
+        The maxima, in the input's dtype, with one entry per window. With `return_indices`, also
+        their int32 row-major positions within the pooled axes, or -1 for a window of only padding.
+
+    Examples:
+        >>> jaxpool.max_pool(jnp.ones((8, 32, 32, 3)), (3, 3), (2, 2), "SAME").shape
+        (8, 16, 16, 3)
+        >>> x = jnp.array([1, 5, 5, 2])
+        >>> jaxpool.max_pool(x, 2, axes=0, return_indices=True)
+        (Array([5, 5, 5], dtype=int32), Array([1, 1, 2], dtype=int32))
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes
     return _extremum("max_pool", inputs, windows, return_indices, activation, backend)
 
 
+@overload
+def min_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+    *,
+    return_indices: Literal[False] = False,
+    **options: Unpack[_ExtremumOptions],
+) -> jax.Array: ...
+@overload
+def min_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+    *,
+    return_indices: Literal[True],
+    **options: Unpack[_ExtremumOptions],
+) -> WithIndices: ...
+@overload
+def min_pool(
+    inputs: ArrayLike,
+    window_shape: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+    *,
+    return_indices: bool,
+    **options: Unpack[_ExtremumOptions],
+) -> jax.Array | WithIndices: ...
 def min_pool(
     inputs: ArrayLike,
     window_shape: Sizes,
@@ -60,10 +137,34 @@ def min_pool(
     return_indices: bool = False,
     activation: str | None = None,
     backend: str = "auto",
-) -> Any:
-    """The minimum of each window: `[batch..., in..., channels] -> [batch..., out..., channels]`.
+) -> jax.Array | WithIndices:
+    """The minimum of each window.
 
-    The arguments and the rules for padding, NaN and ties are those of `max_pool`.
+    Padding never wins. NaN propagates. Of equal elements, the first in row-major order wins and
+    takes the whole gradient.
+
+    Args:
+        inputs: The array to pool, by default `[batch..., spatial..., channels]`.
+        window_shape: The window's size: an integer, or one per pooled axis.
+        strides: The distance between windows. None is 1.
+        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
+            `(low, high)` pair. Negative padding crops.
+        dilation: The distance between the elements of a window.
+        ceil_mode: Whether to add a last, partial window that starts before the input's end.
+        axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
+            before the last. With an integer `window_shape`, all but the first and the last: of an
+            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+        return_indices: Whether to return where each winner lies, too.
+        activation: None, "relu" or "relu6", applied to the result.
+        backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
+
+    Returns:
+        The minima, in the input's dtype, with one entry per window. With `return_indices`, also
+        their int32 row-major positions within the pooled axes, or -1 for a window of only padding.
+
+    Examples:
+        >>> jaxpool.min_pool(jnp.array([4, 1, 3, 2]), 2, axes=0)
+        Array([1, 1, 2], dtype=int32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes
     return _extremum("min_pool", inputs, windows, return_indices, activation, backend)
@@ -83,15 +184,34 @@ def avg_pool(
     activation: str | None = None,
     backend: str = "auto",
 ) -> jax.Array:
-    """The mean of each window: `[batch..., in..., channels] -> [batch..., out..., channels]`.
-
-    It accumulates in at least float32 and rounds once. Integers promote as in `jnp.mean`. The
-    other arguments are those of `max_pool`.
+    """The mean of each window, added up in float32 or wider and rounded once.
 
     Args:
+        inputs: The array to pool, by default `[batch..., spatial..., channels]`.
+        window_shape: The window's size: an integer, or one per pooled axis.
+        strides: The distance between windows. None is 1.
+        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
+            `(low, high)` pair. Negative padding crops.
         count_include_pad: Whether the divisor counts padding. It never counts the overhang that
             `ceil_mode` adds.
+        dilation: The distance between the elements of a window.
+        ceil_mode: Whether to add a last, partial window that starts before the input's end.
         divisor_override: A divisor for every window: any number but 0.
+        axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
+            before the last. With an integer `window_shape`, all but the first and the last: of an
+            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+        activation: None, "relu" or "relu6", applied to the result.
+        backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
+
+    Returns:
+        The means, with one entry per window. Integers promote as in `jnp.mean`.
+
+    Examples:
+        >>> x = jnp.array([2, 4, 6])
+        >>> jaxpool.avg_pool(x, 2, padding=1, axes=0)
+        Array([1., 3., 5., 3.], dtype=float32)
+        >>> jaxpool.avg_pool(x, 2, padding=1, count_include_pad=False, axes=0)
+        Array([2., 3., 5., 6.], dtype=float32)
     """
     check = Arguments("avg_pool")
     counts_padding = check.flag("count_include_pad", count_include_pad)
@@ -116,10 +236,28 @@ def sum_pool(
     activation: str | None = None,
     backend: str = "auto",
 ) -> jax.Array:
-    """The sum of each window: `[batch..., in..., channels] -> [batch..., out..., channels]`.
+    """The sum of each window, added up in float32 or wider and rounded once.
 
-    It accumulates in at least float32 and rounds once. Integers promote as in `jnp.sum`. The
-    arguments are those of `max_pool`.
+    Args:
+        inputs: The array to pool, by default `[batch..., spatial..., channels]`.
+        window_shape: The window's size: an integer, or one per pooled axis.
+        strides: The distance between windows. None is 1.
+        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
+            `(low, high)` pair. Negative padding crops.
+        dilation: The distance between the elements of a window.
+        ceil_mode: Whether to add a last, partial window that starts before the input's end.
+        axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
+            before the last. With an integer `window_shape`, all but the first and the last: of an
+            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+        activation: None, "relu" or "relu6", applied to the result.
+        backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
+
+    Returns:
+        The sums, with one entry per window. Integers promote as in `jnp.sum`.
+
+    Examples:
+        >>> jaxpool.sum_pool(jnp.array([1, 2, 3, 4, 5]), 2, 2, ceil_mode=True, axes=0)
+        Array([3, 7, 5], dtype=int32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes
     return _sum(Arguments("sum_pool"), inputs, windows, None, activation, backend)

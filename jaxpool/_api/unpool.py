@@ -20,18 +20,29 @@ def max_unpool(
     axes: Sizes | None = None,
     backend: str = "auto",
 ) -> jax.Array:
-    """Puts `values` at `indices`: `[batch..., in..., channels] -> [batch..., out..., channels]`.
+    """Puts `values` at `indices`, among zeros.
 
-    All else is zero. Of equal indices the last wins, and only it takes gradient. An index
-    outside the output, negative ones too, is ignored.
+    Of equal indices the last wins, and only it takes gradient. An index outside the output,
+    negative ones too, is ignored.
 
     Args:
-        values: The values to place.
+        values: The values to place, by default `[batch..., spatial..., channels]`.
         indices: Integers of the same shape: row-major positions within the output's pooled axes,
             as from `max_pool(..., return_indices=True)`.
         output_shape: The size of the pooled axes in the result: an integer, or one per axis.
-        axes: The pooled axes, as in `max_pool`.
+        axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(output_shape)` axes
+            before the last. With an integer `output_shape`, all but the first and the last: of an
+            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
         backend: "auto", "native" or "xla".
+
+    Returns:
+        An array of the dtype of `values`, with `output_shape` in place of the pooled axes.
+
+    Examples:
+        >>> x = jnp.array([1, 5, 7, 2])
+        >>> values, indices = jaxpool.max_pool(x, 2, 2, axes=0, return_indices=True)
+        >>> jaxpool.max_unpool(values, indices, 4, axes=0)
+        Array([0, 5, 7, 0], dtype=int32)
     """
     check = Arguments("max_unpool")
     y = check.array("values", values)

@@ -1,0 +1,27 @@
+"""What users stored with a release opens in this one, and gives the same results."""
+
+import pathlib
+import pickle
+
+import jax
+import numpy as np
+import pytest
+from programs import assert_same, targets
+
+RELEASE = pathlib.Path(__file__).with_name("release_1")
+
+
+def test_pickled_layers():
+    layers, calls, results = pickle.loads((RELEASE / "layers.pickle").read_bytes())
+    assert len(layers) == 11
+    for layer, call, expected in zip(layers, calls, results, strict=True):
+        assert {layer} == {type(layer)(**vars(layer))}
+        assert_same(layer(call, key=jax.random.key(0)), expected)
+
+
+@pytest.mark.cpu
+def test_an_exported_module_that_calls_every_target():
+    module = jax.export.deserialize(bytearray((RELEASE / "module.bin").read_bytes()))
+    assert len(targets(module.mlir_module())) == 9
+    x, *expected = np.load(RELEASE / "module_arrays.npz").values()
+    assert_same(list(module.call(x)), expected)
