@@ -9,7 +9,7 @@ from jaxpool._api.adaptive import (
 )
 from jaxpool._api.fractional import fractional_max_pool
 from jaxpool._api.lp import lp_pool
-from jaxpool._api.reduce_window import patch, reduce_window, unpatch
+from jaxpool._api.reduce_window import patch, pool, reduce_window, unpatch
 from jaxpool._api.sliding import avg_pool, max_pool, min_pool, sum_pool
 from jaxpool._api.unpool import max_unpool
 
@@ -29,6 +29,7 @@ __all__ = [
     "min_pool",
     "nn",
     "patch",
+    "pool",
     "reduce_window",
     "sum_pool",
     "unpatch",

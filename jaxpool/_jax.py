@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import jax
+import numpy as np
 from jax._src import checkify
 from jax.experimental import jet
 from jax.extend.core import Primitive
@@ -16,6 +17,27 @@ from jax.interpreters import ad, batching, mlir
 
 Context: TypeAlias = mlir.LoweringRuleContext
 Rule: TypeAlias = Callable[..., Any]
+
+
+def known_scalar(value: Any) -> Any:
+    """`value` as a Python number, if it is a scalar that is known while tracing; or else None.
+
+    Under `jit`, even `jnp.float32(0)` and `-jnp.array(jnp.inf)` are tracers.
+    """
+    if isinstance(value, jax.core.Tracer):
+        value = value.full_lower()
+    if not isinstance(value, jax.core.Tracer):
+        is_number = isinstance(value, int | float | np.generic | np.ndarray | jax.Array)
+        return np.asarray(value).item() if is_number and np.ndim(value) == 0 else None
+    step = getattr(value, "parent", None)
+    if not step or step.effects or len(step.invars) != 1 or step.primitive.multiple_results:
+        return None
+    if (operand := known_scalar(step.invars[0])) is None:
+        return None
+    with jax.ensure_compile_time_eval():
+        typed = np.asarray(operand, step.invars[0].dtype)
+        return known_scalar(step.primitive.bind(typed, **step.params))
+
 
 # Derivatives, batching and the other transformations.
 

@@ -15,7 +15,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._api import adaptive, fractional, lp, sliding, unpool
-from jaxpool._api.arguments import OutputSizes, Padding, Sizes, is_sequence
+from jaxpool._api.arguments import Arguments, OutputSizes, Padding, Sizes, is_sequence
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -55,6 +55,7 @@ class _Layer:
     backend: str = "auto"
 
     def __post_init__(self) -> None:
+        Arguments(type(self).__name__).check_without_input(vars(self))
         for name, value in vars(self).items():
             object.__setattr__(self, name, _hashable(value))
 

@@ -51,7 +51,9 @@ class Arguments:
     def reject(
         self, name: str, value: Any, accepts: str, error: type[Exception] = ValueError
     ) -> NoReturn:
-        raise error(f"{self.function}: {name} must be {accepts}, got {value!r}")
+        rejection = error(f"{self.function}: {name} must be {accepts}, got {value!r}")
+        vars(rejection)["rejected"] = name, value, accepts  # for `compat` to put in its own words
+        raise rejection from None
 
     def static(self, name: str, value: Any) -> Any:
         """`value`, with concrete JAX arrays as NumPy ones: under `jit`, indexing would trace."""
@@ -91,6 +93,17 @@ class Arguments:
             return float(value)
         except OverflowError:
             self.reject(name, value, "within the range of a float")
+
+    def exponent(self, value: Any) -> float:
+        if not (p := self.number("p", value)) > 0:
+            self.reject("p", value, "above 0")
+        return p
+
+    def divisor(self, value: Any) -> float:
+        divisor = self.number("divisor_override", value)
+        if divisor == 0 or math.isnan(divisor):
+            self.reject("divisor_override", value, "None or a number other than 0")
+        return divisor
 
     def choice(self, name: str, value: Any, choices: Sequence[str | None]) -> Any:
         """The one of `choices` that `value` spells, in any letter case."""
@@ -254,6 +267,33 @@ class Arguments:
         geometry = Geometry.of(dims, list(map(Axis.bins, sizes, outs)))
         self.check_allocatable("output_shape", output_shape, geometry.out_shape(shape))
         return geometry
+
+    def check_without_input(self, arguments: dict[str, Any]) -> None:
+        """Rejects what no input could make right. A layer does so as soon as it is made."""
+        shapes = (arguments.get(name, 1) for name in ("axes", "window_shape", "output_shape"))
+        count = next((len(shape) for shape in shapes if is_sequence(shape)), None)
+        for name, value in arguments.items():
+            entries = count if count is not None else len(value) if is_sequence(value) else 1
+            match name, value:
+                case "axes" | "strides" | "divisor_override", None:
+                    pass
+                case "axes", _:
+                    for axis in value if is_sequence(value) else [value]:
+                        self.integer(name, axis, value, 1 - SIZE_LIMIT, "one or more axes")
+                case "window_shape" | "strides" | "dilation", _:
+                    self.sizes(name, value, entries)
+                case "output_shape", _:
+                    self.sizes(name, value, entries, kept=(1,) * entries)
+                case "padding", _:
+                    self.padding(value, entries)
+                case "ceil_mode" | "count_include_pad" | "keepdims" | "return_indices", _:
+                    self.flag(name, value)
+                case "activation" | "backend", _:
+                    self.choice(name, value, BACKENDS if name == "backend" else ACTIVATIONS)
+                case "p", _:
+                    self.exponent(value)
+                case "divisor_override", _:
+                    self.divisor(value)
 
     def check_allocatable(self, name: str, value: Any, result: Shape) -> None:
         if is_static(*result) and math.prod(result) > _MAX_ELEMENTS:

@@ -62,9 +62,7 @@ def lp_pool(
     check = Arguments("lp_pool")
     x = check.array("inputs", inputs)
     geometry = check.windows(x.shape, window_shape, strides, padding, dilation, ceil_mode, axes)
-    exponent = check.number("p", p)
-    if not exponent > 0:
-        check.reject("p", p, "above 0")
+    exponent = check.exponent(p)
     return _lp_pool(_Windows(geometry, check.backend_without_cudnn(backend)), exponent, x)
 
 

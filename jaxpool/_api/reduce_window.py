@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.lax import reduce_window as _lax_reduce_window
+from jax.typing import ArrayLike
 
-from jaxpool._api.arguments import Arguments, is_sequence
+from jaxpool import _jax
+from jaxpool._api.arguments import Arguments, Padding, Sizes, is_sequence
 from jaxpool._core import dispatch
 from jaxpool._geometry import Axis, Geometry
 
@@ -69,6 +71,51 @@ def reduce_window(
     return y if y.dtype == x.dtype else y.astype(x.dtype)  # wraps around, as `lax`'s sum does
 
 
+def pool(
+    inputs: ArrayLike,
+    init: Any,
+    reduce_fn: Callable[..., Any],
+    window_shape: Sizes,
+    strides: Sizes | None = None,
+    padding: Padding = "VALID",
+) -> jax.Array:
+    """`flax.linen.pool`: any reduction of each window, through `jaxpool.reduce_window`.
+
+    The pooled axes are the `len(window_shape)` before the last. With an integer `window_shape`,
+    they are all but the first and the last: of an unbatched image, or under `vmap`, that is the
+    width alone, so pass a tuple there.
+
+    Args:
+        inputs: The array to pool, `[batch..., spatial..., channels]`.
+        init: The value that each window starts from, and that padding has.
+        reduce_fn: What combines two values, such as `lax.max`.
+        window_shape: The window's size: an integer, or one per pooled axis.
+        strides: The distance between windows. None is 1.
+        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
+            `(low, high)` pair.
+
+    Returns:
+        An array of the input's dtype, with one entry per window.
+
+    Examples:
+        >>> x = jnp.array([[1.0], [2.0], [3.0]])
+        >>> jaxpool.pool(x, 1.0, jax.lax.mul, (2,), (1,), "VALID").ravel()
+        Array([2., 6.], dtype=float32)
+    """
+    check = Arguments("pool")
+    x = check.array("inputs", inputs)
+    dims = check.dims(None, x.shape, "window_shape", window_shape)
+
+    def every_axis(pooled: Sequence[Any], other: Any) -> tuple[Any, ...]:
+        return (other,) * (x.ndim - 1 - len(dims)) + (*pooled, other)
+
+    window = every_axis(check.sizes("window_shape", window_shape, len(dims)), 1)
+    steps = every_axis(check.sizes("strides", 1 if strides is None else strides, len(dims)), 1)
+    pads = check.padding(padding, len(dims))
+    pairs = padding.upper() if isinstance(padding, str) else every_axis(pads, (0, 0))
+    return reduce_window(x, init, reduce_fn, window, steps, pairs)
+
+
 def patch() -> contextlib.AbstractContextManager[Any]:
     """Installs `jaxpool.reduce_window` as `jax.lax.reduce_window`, for the whole process.
 
@@ -105,17 +152,10 @@ def unpatch() -> None:
 def _reduction(operand: Any, init_value: Any, computation: Any) -> str | None:
     """The name of the reduction, if the call is a pool of one array from its identity value."""
     name = next((name for name, forms in _COMPUTATIONS.items() if computation in forms), None)
-    is_constant = isinstance(init_value, int | float | np.generic | np.ndarray | jax.Array)
-    if (
-        name
-        and isinstance(operand, jax.Array | np.ndarray)
-        and is_constant
-        and not isinstance(init_value, jax.core.Tracer)
-        and np.ndim(init_value) == 0
-        and np.asarray(init_value).item() in _identities(name, operand.dtype)
-    ):
-        return name
-    return None
+    if not name or not isinstance(operand, jax.Array | np.ndarray):
+        return None
+    start = _jax.known_scalar(init_value)
+    return name if start is not None and start in _identities(name, operand.dtype) else None
 
 
 def _identities(reduction: str, dtype: Any) -> tuple[float, ...]:

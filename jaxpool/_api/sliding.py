@@ -1,6 +1,5 @@
 """Pooling over sliding windows."""
 
-import math
 from typing import Any, Literal, Unpack, overload
 
 import jax
@@ -217,9 +216,7 @@ def avg_pool(
     counts_padding = check.flag("count_include_pad", count_include_pad)
     divisor = Divisor(Taps.PADDED if counts_padding else Taps.REAL)
     if divisor_override is not None:
-        divisor = Divisor(Taps.NONE, check.number("divisor_override", divisor_override))
-        if divisor.factor == 0 or math.isnan(divisor.factor):
-            check.reject("divisor_override", divisor_override, "None or a number other than 0")
+        divisor = Divisor(Taps.NONE, check.divisor(divisor_override))
     windows = window_shape, strides, padding, dilation, ceil_mode, axes
     return _sum(check, inputs, windows, divisor, activation, backend)
 

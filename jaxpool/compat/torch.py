@@ -1,12 +1,12 @@
 """The pooling functions of `torch.nn.functional`, on JAX arrays. PyTorch is not needed.
 
-Channels come first, the batch axis is optional, and the stride defaults to the window. Two results
-differ on purpose: the first NaN of a window wins, not the last; and of equal unpooling indices,
-only the one that was written takes gradient.
+Channels come first, the batch axis is optional, and the stride defaults to the window.
+docs/porting.md lists the few results that differ on purpose.
 """
 
 import dataclasses
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -17,8 +17,9 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import adaptive, lp, sliding, unpool
 from jaxpool._api.arguments import Arguments, OutputSizes, Sizes, is_sequence
+from jaxpool._backends.xla import tables
 from jaxpool._core import dispatch
-from jaxpool._geometry import Shape, is_static
+from jaxpool._geometry import Shape, Taps, is_static
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -43,6 +44,14 @@ __all__ = [
 
 _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
+
+_PYTORCH_NAMES = {
+    "inputs": "input",
+    "values": "input",
+    "window_shape": "kernel_size",
+    "strides": "stride",
+    "output_shape": "output_size",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,15 +84,42 @@ class _Call(Arguments):
         strides = window if is_default else self.each("stride", stride)
         return window, strides, self.each("padding", padding, least=0)
 
+    def adaptive(self, pool: Callable[..., Any], input: ArrayLike, output_size: Any) -> Any:
+        """`pool` to `output_size`, in which PyTorch allows 0."""
+        x, accepts = self.input(input), "an integer or one per pooled axis"
+        entries = self.per_axis("output_size", output_size, self.count, accepts)
+        sizes = [
+            kept if size is None else self.integer("output_size", size, output_size, 0, accepts)
+            for size, kept in zip(entries, x.shape[-self.count :], strict=True)
+        ]
+        results = pool(x, [1 if size == 0 else size for size in sizes], axes=self.axes)
+        if 0 not in sizes:
+            return results
+        return jax.tree.map(lambda y: y[..., *map(slice, sizes)], results)
+
 
 def _for_axes(
     count: int, general: Callable[Concatenate[_Call, _Params], _Result]
 ) -> Callable[_Params, _Result]:
-    """`general` for `count` pooled axes, under its PyTorch name."""
-    name = f"{general.__name__.lstrip('_')}{count}d"
-    function: Any = functools.partial(general, _Call(name, count))
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = general.__doc__
+    """`general` for `count` pooled axes, under its PyTorch name, in errors too."""
+    call = _Call(f"{general.__name__.lstrip('_')}{count}d", count)
+    signature = inspect.signature(functools.partial(general, call))
+
+    def function(*args: _Params.args, **kwargs: _Params.kwargs) -> _Result:
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{call.function}() {error}") from None
+        try:
+            return general(call, *args, **kwargs)
+        except (TypeError, ValueError) as error:
+            if "rejected" not in vars(error):
+                raise
+            name, value, accepts = vars(error)["rejected"]
+            call.reject(_PYTORCH_NAMES.get(name, name), value, accepts, type(error))
+
+    function.__name__ = function.__qualname__ = call.function
+    function.__doc__, vars(function)["__signature__"] = general.__doc__, signature
     return function
 
 
@@ -118,18 +154,32 @@ def _avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> jax.Array:
-    """The mean of each window: `[(N,) C, in...] -> [(N,) C, out...]`."""
+    """The mean of each window: `[(N,) C, in...] -> [(N,) C, out...]`.
+
+    That of int32 or int64 keeps its dtype, and is rounded towards zero.
+    """
+    x = call.input(input)
     window, strides, pads = call.sliding(kernel_size, stride, padding)
-    return sliding.avg_pool(
-        call.input(input),
-        window,
-        strides,
-        pads,
-        count_include_pad,
-        ceil_mode=ceil_mode,
-        divisor_override=divisor_override,
-        axes=call.axes,
+    windows = window, strides, pads
+    options: dict[str, Any] = {"ceil_mode": ceil_mode, "axes": call.axes}
+    means = sliding.avg_pool(
+        x, *windows, count_include_pad, divisor_override=divisor_override, **options
     )
+    if x.dtype.name not in ("int32", "int64"):
+        return means
+    if divisor_override is None:
+        geometry = call.windows(x.shape, *windows, 1, **options)
+        taps = Taps.PADDED if count_include_pad else Taps.REAL
+        divisors = tables.window_divisors(geometry, taps, x.ndim, x.dtype)
+    elif float(divisor_override).is_integer():
+        divisors = jnp.asarray(int(divisor_override), x.dtype)
+    else:
+        return means
+    # A float is not exact and the sum may wrap around, but their small difference is right.
+    estimates, sums = means.astype(x.dtype), sliding.sum_pool(x, *windows, **options)
+    corrections, remainders = jnp.divmod(sums.astype(x.dtype) - estimates * divisors, divisors)
+    floors = estimates + corrections
+    return jnp.where((floors < 0) & (remainders != 0), floors + 1, floors)
 
 
 def _lp_pool(
@@ -164,16 +214,13 @@ def _adaptive_max_pool(
     call: _Call, input: ArrayLike, output_size: OutputSizes, return_indices: bool = False
 ) -> Any:
     """The maximum of each bin: `[(N,) C, in...] -> [(N,) C, output_size...]`."""
-    x = call.input(input)
-    sizes = call.sizes("output_size", output_size, call.count, kept=x.shape[-call.count :])
-    return adaptive.adaptive_max_pool(x, sizes, axes=call.axes, return_indices=return_indices)
+    pool = functools.partial(adaptive.adaptive_max_pool, return_indices=return_indices)
+    return call.adaptive(pool, input, output_size)
 
 
 def _adaptive_avg_pool(call: _Call, input: ArrayLike, output_size: OutputSizes) -> jax.Array:
     """The mean of each bin: `[(N,) C, in...] -> [(N,) C, output_size...]`."""
-    x = call.input(input)
-    sizes = call.sizes("output_size", output_size, call.count, kept=x.shape[-call.count :])
-    return adaptive.adaptive_avg_pool(x, sizes, axes=call.axes)
+    return call.adaptive(adaptive.adaptive_avg_pool, input, output_size)
 
 
 def _max_unpool(

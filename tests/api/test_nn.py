@@ -51,6 +51,25 @@ def test_a_layer_is_its_function(name):
     assert str(found) == str(jax.make_jaxpr(lambda x: function(x, **options, **data))(X))
 
 
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nn.MaxPool(2.5), "MaxPool: window_shape must be an integer"),
+        (lambda: nn.MinPool((2, 2), (1, 1, 1)), "MinPool: strides must be"),
+        (lambda: nn.SumPool(2, padding="full"), "SumPool: padding must be"),
+        (lambda: nn.AvgPool(2, divisor_override=0), "AvgPool: divisor_override must be"),
+        (lambda: nn.LpPool(2, p=-1), "LpPool: p must be above 0"),
+        (lambda: nn.AdaptiveAvgPool((None, 0)), "AdaptiveAvgPool: output_shape must be"),
+        (lambda: nn.GlobalMaxPool(axes="hw"), "GlobalMaxPool: axes must be"),
+        (lambda: nn.GlobalAvgPool(keepdims=2), "GlobalAvgPool: keepdims must be"),
+        (lambda: nn.MaxUnpool(4, backend="gpu"), "MaxUnpool: backend must be"),
+    ],
+)
+def test_a_bad_argument_is_an_error_at_once(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()
+
+
 def test_layers_are_plain_values():
     layer = nn.MaxPool(np.array([2, 3]), padding=[[0, 1], np.int8(1)])
     assert {layer} == {nn.MaxPool((2, 3), padding=((0, 1), 1)), pickle.loads(pickle.dumps(layer))}

@@ -90,6 +90,35 @@ def test_errors_are_those_of_lax(windows):
         jaxpool.reduce_window(X, 0.0, lax.add, *windows)
 
 
+@pytest.mark.parametrize(
+    ("start", "combine"),
+    [
+        (lambda: jnp.array(-jnp.inf), lax.max),
+        (lambda: -jnp.float32(jnp.inf), lax.max),
+        (lambda: jnp.array(np.inf, jnp.bfloat16).astype(np.float32), lax.min),
+        (lambda: jnp.float32(0), lax.add),
+        (lambda: jnp.zeros(()), lax.add),
+    ],
+)
+@pytest.mark.parametrize("inside", [lambda f: f, jax.jit], ids=["grad inside", "jit inside"])
+def test_an_identity_that_is_made_while_tracing(start, combine, inside):
+    def slope(reduce_window, start):
+        return jax.vmap(jax.grad(inside(lambda x: reduce_window(x, start(), combine, *NHWC).sum())))
+
+    ours = jax.jit(slope(jaxpool.reduce_window, start))
+    assert "jaxpool_" in program(ours, X[None])
+    number = float(start())
+    np.testing.assert_array_equal(ours(X[None]), slope(ORIGINAL, lambda: number)(X[None]))
+
+
+@pytest.mark.parametrize(("init", "combine"), [(-np.inf, lax.max), (0.0, lax.add), (1.0, lax.mul)])
+@pytest.mark.parametrize("x", [X, X[0]], ids=["batch", "no batch"])
+def test_pool_is_that_of_flax(init, combine, x):
+    for windows in (((3, 2), (2, 1), "SAME"), ((2, 1), None, [(1, 2), (0, 1)])):
+        found, expected = (f(x, init, combine, *windows) for f in (jaxpool.pool, nn.pool))
+        np.testing.assert_allclose(found, expected, atol=1e-6, strict=True)
+
+
 def flax_model():
     model = nn.Sequential(
         [

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import checkify, jet
 from programs import (
     CALLS,
     assert_same,
@@ -95,6 +96,27 @@ def test_linear_transpose_of_an_average(backend):
     x = np.zeros((1, 4, 1), np.float32)
     (dx,) = jax.linear_transpose(pool, x)(np.array([[[2], [6]]], np.float32))
     np.testing.assert_array_equal(dx.ravel(), [1, 1, 3, 3])
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_jet_gives_the_derivatives_along_a_line(name):
+    def function(x):
+        return jnp.sin(jax.tree.leaves(CALLS[name](jnp.exp(x / 4)))[0])
+
+    def both(x, v):
+        def slope(x):
+            return jax.jvp(function, (x,), (v,))[1]
+
+        return jet.jet(function, (x,), ([v, 0 * v],))[1], list(jax.jvp(slope, (x,), (v,)))
+
+    assert_same(*run(both, X, X[::-1]), 1e-4)
+
+
+@pytest.mark.parametrize("pool", [jaxpool.avg_pool, jaxpool.sum_pool])
+def test_checkify_reports_a_nan_that_a_pool_makes(pool):
+    checked = checkify.checkify(lambda x: pool(x, 2, axes=0), checkify.float_checks)
+    assert checked(np.float32([np.inf, 1]))[0].get() is None
+    assert "nan generated" in checked(np.float32([np.inf, -np.inf]))[0].get()
 
 
 def test_disable_jit(backend):

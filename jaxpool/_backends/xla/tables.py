@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import min_dim
 
-from jaxpool._geometry import Axis, Size, Taps, ceil_div, is_static
+from jaxpool._geometry import Axis, Geometry, Size, Taps, ceil_div, is_static
 
 
 class Runs(NamedTuple):
@@ -92,6 +92,14 @@ def owners(axis: Axis) -> Runs:
     length = xp.maximum((last - first) // step + 1, 0)
     longest = min_dim(ceil_div(axis.extent, axis.stride * step), axis.out)
     return Runs(xp.where(length > 0, first, 0), length, step, longest, axis.out)
+
+
+def window_divisors(geometry: Geometry, counted: Taps, rank: int, dtype: np.dtype) -> jax.Array:
+    """How many taps each window counts, shaped to broadcast against the pool's result."""
+    product = jnp.ones((1,) * rank, dtype)
+    for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
+        product *= along(divisors(axis, counted), dim, rank).astype(dtype)
+    return product
 
 
 def divisors(axis: Axis, counted: Taps) -> Any:
