@@ -1,4 +1,4 @@
-add_library(jaxpool_common STATIC problem.cc)
+add_library(jaxpool_common STATIC call.cc problem.cc)
 target_include_directories(jaxpool_common PUBLIC ..)
 target_compile_options(jaxpool_common PUBLIC
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${JAXPOOL_WERROR}>:-Werror>>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror=switch;$<$<BOOL:${JAXPOOL_WERROR}>:-Werror>>")

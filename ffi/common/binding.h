@@ -1,4 +1,4 @@
-// The XLA side of a call, shared by the CPU and CUDA modules: target names, attributes, buffers.
+// The XLA side of a call, shared by the CPU and CUDA modules: handlers, attributes, buffers.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -7,6 +7,7 @@
 #include <exception>
 #include <new>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "common/problem.h"
@@ -15,17 +16,6 @@
 namespace jaxpool {
 
 namespace ffi = xla::ffi;
-
-// In the order of Op. Names and attributes live on in compilation caches: a change in their
-// meaning takes a new name.
-inline constexpr std::array kTargetNames = {
-    "jaxpool_extremum", "jaxpool_extremum_offsets", "jaxpool_gather", "jaxpool_scatter",
-    "jaxpool_sum",      "jaxpool_spread",           "jaxpool_locate", "jaxpool_unpool",
-    "jaxpool_pick"};
-
-// In the order of Attributes.
-inline constexpr std::array kAttributeNames = {"first_axis", "axes",         "minimum",
-                                               "activation", "divisor_rule", "divisor"};
 
 inline DType dtype_of(ffi::DataType type) {
   switch (type) {
@@ -77,7 +67,7 @@ class Buffers {
   operator std::span<const Buffer>() const { return {buffers_.data(), count_}; }
 
  private:
-  std::array<Buffer, 3> buffers_;
+  std::array<Buffer, 4> buffers_;
   size_t count_;
 };
 
@@ -94,49 +84,80 @@ inline ffi::Error error_of(const std::string& target, std::exception_ptr excepti
   }
 }
 
-// The handler of one op. A Platform provides
-//   Context                       what to ask XLA for: a thread pool, a stream
+// XLA hands over an array attribute in a span of its own.
+template <class T>
+struct FfiAttribute {
+  using Type = T;
+};
+template <class T>
+struct FfiAttribute<std::span<const T>> {
+  using Type = ffi::Span<const T>;
+};
+
+template <class T>
+void assign(T& attribute, T value) {
+  attribute = value;
+}
+template <class T>
+void assign(std::span<const T>& attribute, ffi::Span<const T> value) {
+  attribute = {value.begin(), value.size()};
+}
+
+// Adds the attributes to a binding, and binds it to `call`.
+template <class Binding, class Call>
+const ffi::Ffi* bind_attributes(Binding&& binding, Call call, ffi::Traits traits) {
+  return binding.To(call, {traits}).release();
+}
+template <class Binding, class Call, class First, class... Rest>
+const ffi::Ffi* bind_attributes(Binding&& binding, Call call, ffi::Traits traits, First first,
+                                Rest... rest) {
+  using Type = typename FfiAttribute<typename First::Type>::Type;
+  return bind_attributes(std::move(binding).template Attr<Type>(first.name), call, traits, rest...);
+}
+
+// A Platform provides, for the op and the problem of each family that it runs,
+//   Context                 what to ask XLA for: a thread pool, a stream
 //   traits(op)
-//   run(context, problem)         which may throw, and whose result an ffi::Error converts to
-template <class Platform, Op op>
+//   run(context, problem)   which may throw, and whose result an ffi::Error converts to
+template <class Platform, class Family, class Row, size_t... i>
+const ffi::Ffi* make_handler(const Row& row, std::index_sequence<i...>) {
+  const auto call = [&row](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                           auto... values) {
+    typename Family::Attributes attributes{};
+    (assign(attributes.*std::get<i>(Family::kAttributes).member, values), ...);
+    const auto run = [&] {
+      return Platform::run(
+          context, Family::describe(row.op, attributes, Buffers(operands), Buffers(results)));
+    };
+    try {
+      return run();
+    } catch (...) {
+      return decltype(run())(error_of(row.target, std::current_exception()));
+    }
+  };
+  return bind_attributes(
+      ffi::Ffi::Bind().Ctx<typename Platform::Context>().RemainingArgs().RemainingRets(), call,
+      Platform::traits(row.op), std::get<i>(Family::kAttributes)...);
+}
+
+template <class Platform, class Family, size_t kRow>
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
-  static const auto* handler =
-      ffi::Ffi::Bind()
-          .Ctx<typename Platform::Context>()
-          .RemainingArgs()
-          .RemainingRets()
-          .template Attr<int64_t>(kAttributeNames[0])
-          .template Attr<ffi::Span<const int64_t>>(kAttributeNames[1])
-          .template Attr<bool>(kAttributeNames[2])
-          .template Attr<int32_t>(kAttributeNames[3])
-          .template Attr<int32_t>(kAttributeNames[4])
-          .template Attr<double>(kAttributeNames[5])
-          .To(
-              [](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                 int64_t first_axis, ffi::Span<const int64_t> axes,
-                 auto... options) -> decltype(Platform::run(context, {})) {
-                try {
-                  const Attributes attributes{first_axis, {axes.begin(), axes.size()}, options...};
-                  return Platform::run(
-                      context, describe(op, attributes, Buffers(operands), Buffers(results)));
-                } catch (...) {
-                  return error_of(kTargetNames[size_t(op)], std::current_exception());
-                }
-              },
-              {Platform::traits(op)})
-          .release();
+  constexpr size_t kAttributeCount = std::tuple_size_v<decltype(Family::kAttributes)>;
+  static const ffi::Ffi* handler = make_handler<Platform, Family>(
+      Family::kOperations[kRow], std::make_index_sequence<kAttributeCount>());
   return handler->Call(frame);
 }
 
 // Target name -> capsule, for jax.ffi.register_ffi_target.
-template <class Platform>
+template <class Platform, class Family = WindowFamily, class... OtherFamilies>
 nanobind::dict handler_table() {
   nanobind::dict table;
-  [&]<size_t... op>(std::index_sequence<op...>) {
-    ((table[kTargetNames[op]] =
-          nanobind::capsule(reinterpret_cast<void*>(&handle<Platform, Op(op)>))),
+  if constexpr (sizeof...(OtherFamilies) > 0) table = handler_table<Platform, OtherFamilies...>();
+  [&]<size_t... row>(std::index_sequence<row...>) {
+    ((table[Family::kOperations[row].target] =
+          nanobind::capsule(reinterpret_cast<void*>(&handle<Platform, Family, row>))),
      ...);
-  }(std::make_index_sequence<kTargetNames.size()>());
+  }(std::make_index_sequence<std::size(Family::kOperations)>());
   return table;
 }
 

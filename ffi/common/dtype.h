@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <string_view>
 
 namespace jaxpool {
 
@@ -20,7 +22,60 @@ enum class DType : uint8_t {
   kOther,
 };
 
-constexpr bool is_float(DType type) { return type <= DType::kF8E5M2; }
+class DTypeSet {
+ public:
+  constexpr DTypeSet(std::initializer_list<DType> dtypes = {}) {
+    for (const DType dtype : dtypes) bits_ |= 1u << int(dtype);
+  }
+  constexpr bool contains(DType dtype) const { return bits_ >> int(dtype) & 1; }
+  constexpr DTypeSet operator|(DTypeSet other) const {
+    other.bits_ |= bits_;
+    return other;
+  }
+
+ private:
+  uint32_t bits_ = 0;
+};
+
+inline constexpr DTypeSet kFloatDTypes = {DType::kF64, DType::kF32,      DType::kBF16,
+                                          DType::kF16, DType::kF8E4M3FN, DType::kF8E5M2};
+inline constexpr DTypeSet kSummableDTypes = kFloatDTypes | DTypeSet{DType::kI32};
+inline constexpr DTypeSet kOrderedDTypes = kSummableDTypes | DTypeSet{DType::kI8, DType::kU8};
+
+constexpr bool is_float(DType type) { return kFloatDTypes.contains(type); }
+
+struct DTypeInfo {
+  DType dtype;
+  const char* name;  // NumPy's
+};
+
+inline constexpr DTypeInfo kDTypes[] = {
+    {DType::kF64, "float64"},
+    {DType::kF32, "float32"},
+    {DType::kBF16, "bfloat16"},
+    {DType::kF16, "float16"},
+    {DType::kF8E4M3FN, "float8_e4m3fn"},
+    {DType::kF8E5M2, "float8_e5m2"},
+    {DType::kI8, "int8"},
+    {DType::kU8, "uint8"},
+    {DType::kI32, "int32"},
+    {DType::kU16, "uint16"},
+    {DType::kU32, "uint32"},
+};
+
+constexpr const char* name_of(DType dtype) {
+  for (const DTypeInfo& info : kDTypes) {
+    if (info.dtype == dtype) return info.name;
+  }
+  return "another dtype";
+}
+
+constexpr DType dtype_named(std::string_view name) {
+  for (const DTypeInfo& info : kDTypes) {
+    if (info.name == name) return info.dtype;
+  }
+  return DType::kOther;
+}
 
 constexpr int size_of(DType type) {
   switch (type) {

@@ -1,4 +1,7 @@
 // Where windows lie. Plain integer arithmetic, usable on the host and on a device.
+//
+// A *tap* is one position of a window: a 3x3 window has nine. A tap lands on a *real* element or on
+// padding. An *offset* names one real tap of a window by its rank among them, in row-major order.
 #pragma once
 
 #include <cstdint>
@@ -101,9 +104,9 @@ struct Axis {
 
 // A row-major array [outer, axes..., inner]. Fewer than three pooled axes are right-aligned.
 //
-// An *offset* names one element of a window: its rank among the window's real elements along each
-// axis, as row-major digits in the bases `Axis::radix()`. Counting from the first real element
-// keeps offsets small however far a window reaches into padding. All ones means "no winner".
+// An offset has a digit for each axis, in the base `Axis::radix()`: the tap's rank among the real
+// ones along that axis. Counting from the first real tap keeps offsets small however far a window
+// reaches into padding. All ones means "no winner".
 struct Geometry {
   int64_t outer = 1;
   Axis axes[kMaxAxes];

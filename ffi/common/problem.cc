@@ -10,35 +10,19 @@ namespace {
 
 constexpr size_t kAxisFields = 8;
 
-void require(bool condition, const char* rule) {
-  if (!condition) throw std::invalid_argument(rule);
-}
-
-void require_within(const char* name, int64_t value, int64_t low, int64_t high) {
-  if (value >= low && value <= high) return;
-  throw std::invalid_argument(std::string(name) + " must be from " + std::to_string(low) + " to " +
-                              std::to_string(high) + ", got " + std::to_string(value));
-}
-
-int64_t checked_product(int64_t a, int64_t b) {
-  int64_t product;
-  require(!__builtin_mul_overflow(a, b, &product), "the shape has too many elements");
-  return product;
-}
-
 Axis parse_axis(std::span<const int64_t> field) {
-  constexpr int64_t kMost = kSizeLimit - 1;
+  constexpr int64_t kMax = kSizeLimit - 1;
   require_within("adaptive", field[7], 0, 1);
   const Axis axis{field[0], field[1], field[2], field[3],
                   field[4], field[5], field[6], field[7] == 1};
-  require_within("size", axis.size, axis.adaptive ? 1 : 0, kMost);
-  require_within("out", axis.out, 1, kMost);
-  require_within("window", axis.window, 1, kMost);
-  require_within("stride", axis.stride, 1, kMost);
-  require_within("dilation", axis.dilation, 1, kMost);
-  require_within("extent", axis.extent(), 1, kMost);
-  require_within("pad_low", axis.pad_low, -kMost, kMost);
-  require_within("pad_high", axis.pad_high, -kMost, kMost);
+  require_within("size", axis.size, axis.adaptive ? 1 : 0, kMax);
+  require_within("out", axis.out, 1, kMax);
+  require_within("window", axis.window, 1, kMax);
+  require_within("stride", axis.stride, 1, kMax);
+  require_within("dilation", axis.dilation, 1, kMax);
+  require_within("extent", axis.extent(), 1, kMax);
+  require_within("pad_low", axis.pad_low, -kMax, kMax);
+  require_within("pad_high", axis.pad_high, -kMax, kMax);
   if (axis.adaptive) {
     require(axis.stride == 1 && axis.dilation == 1 && !axis.pad_low && !axis.pad_high,
             "an adaptive axis takes no stride, dilation or padding");
@@ -92,29 +76,19 @@ void require_shape(const Buffer& buffer, bool is_input_shaped, const Attributes&
   }
 }
 
-void require_dtypes(const Problem& problem, bool has_offsets) {
-  const Op op = problem.op;
-  require(problem.dtype <= DType::kI32, "values must be a float type, int8, uint8 or int32");
-  if (op == Op::kSum) {
-    const bool is_plain = problem.divisor_rule == Divisor::kConstant && problem.divisor == 1;
-    require(is_float(problem.dtype) || (problem.dtype == DType::kI32 && is_plain),
+// The rules on dtypes that depend on the attributes.
+void require_dtypes(const Problem& problem) {
+  if (problem.op == Op::kSum && !is_float(problem.dtype)) {
+    require(problem.divisor_rule == Divisor::kConstant && problem.divisor == 1,
             "a sum takes floats, or int32 with no divisor");
-  } else if (op == Op::kGather || op == Op::kScatter || op == Op::kSpread) {
-    require(is_float(problem.dtype), "derivatives must be floats");
-  } else if (op == Op::kLocate) {
-    require(problem.dtype == DType::kI32, "indices must be int32");
   }
-
-  if (op == Op::kUnpool || op == Op::kPick) {
-    require(problem.offset_dtype == DType::kI32, "indices must be int32");
-  } else if (has_offsets) {
-    require(problem.offset_dtype != DType::kOther &&
-                problem.offset_dtype == offset_type_for(problem.geometry.offset_count()),
-            "offsets must be the narrowest of uint8, uint16 and uint32 that holds them");
-    require(op != Op::kExtremumOffsets || problem.offset_dtype != DType::kU32 ||
-                size_of(problem.dtype) >= 4,
-            "uint32 offsets need values of at least 32 bits");
-  }
+  if (!problem.has_offsets()) return;
+  require(problem.offset_dtype != DType::kOther &&
+              problem.offset_dtype == offset_type_for(problem.geometry.offset_count()),
+          "offsets must be the narrowest of uint8, uint16 and uint32 that holds them");
+  require(problem.op != Op::kExtremumOffsets || problem.offset_dtype != DType::kU32 ||
+              size_of(problem.dtype) >= 4,
+          "uint32 offsets need values of at least 32 bits");
 }
 
 }  // namespace
@@ -145,50 +119,38 @@ Geometry simplify(const Geometry& geometry) {
 
 Problem check_call(Op op, const Attributes& attributes, std::span<const Buffer> operands,
                    std::span<const Buffer> results) {
-  const bool takes_indices = op == Op::kUnpool || op == Op::kPick;
-  const int64_t operand_count = 1 + (op == Op::kGather || op == Op::kScatter || takes_indices);
-  const int64_t result_count = 1 + (op == Op::kExtremumOffsets);
-  require_within("the number of operands", std::ssize(operands), operand_count, operand_count);
-  require_within("the number of results", std::ssize(results), result_count, result_count);
+  const Operation<Op>& row = operation(op);
+  check_buffers(row, operands, results);
   require_within("activation", attributes.activation, 0, 2);
   require_within("divisor_rule", attributes.divisor_rule, 0, 2);
   require(attributes.divisor != 0 && !std::isnan(attributes.divisor),
           "divisor must be a number other than 0");
 
   const Buffer& result = results[0];
-  const Buffer* source = op == Op::kLocate ? nullptr : &operands[0];
-  const Buffer* offsets = result_count == 2               ? &results[1]
-                          : operand_count == 2 || !source ? &operands.back()
-                                                          : nullptr;
-  const bool activates = op == Op::kExtremum || op == Op::kExtremumOffsets || op == Op::kSum;
   Problem problem{
       .op = op,
       .geometry = parse_geometry(attributes, result.shape),
       .dtype = result.dtype,
-      .offset_dtype = offsets ? offsets->dtype : DType::kU8,
       .minimum = attributes.minimum,
-      .activation = activates ? Activation{attributes.activation} : Activation::kNone,
+      .activation = row.activates ? Activation{attributes.activation} : Activation::kNone,
       .divisor_rule = Divisor{attributes.divisor_rule},
       .divisor = attributes.divisor,
-      .source = source ? source->data : nullptr,
       .result = result.data,
-      .offsets = offsets ? offsets->data : nullptr,
   };
-
-  require_shape(result, problem.writes_input_shape(), attributes, result.shape);
-  if (offsets) require_shape(*offsets, false, attributes, result.shape);
-  if (source) {
-    require_shape(*source, !problem.writes_input_shape(), attributes, result.shape);
-    require(source->dtype == result.dtype, "the operand and the result must have the same dtype");
-  }
-  require_dtypes(problem, offsets != nullptr);
-  for (const Buffer* other : {source, offsets}) {
-    require(!other || other->data != result.data || problem.result_elements() == 0 ||
-                std::ranges::count(other->shape, 0),
-            "the result must not alias another buffer");
-  }
-
-  if (takes_indices || op == Op::kLocate) {
+  const auto take = [&](const BufferSpec& spec, const Buffer& buffer) {
+    require_shape(buffer, spec.side == Side::kInput, attributes, result.shape);
+    if (&buffer == &result) return;
+    if (spec.content == Content::kValues) {
+      problem.source = buffer.data;
+    } else {
+      problem.offsets = buffer.data;
+      problem.offset_dtype = buffer.dtype;
+    }
+  };
+  for (size_t i = 0; i < results.size(); ++i) take(row.results[i], results[i]);
+  for (size_t i = 0; i < operands.size(); ++i) take(row.operands[i], operands[i]);
+  require_dtypes(problem);
+  if (row.uses(Content::kIndices)) {
     require(problem.geometry.in_pixels() <= kSizeLimit, "indices would not fit int32");
   }
   return problem;
@@ -197,7 +159,7 @@ Problem check_call(Op op, const Attributes& attributes, std::span<const Buffer> 
 Problem describe(Op op, const Attributes& attributes, std::span<const Buffer> operands,
                  std::span<const Buffer> results) {
   Problem problem = check_call(op, attributes, operands, results);
-  if (op < Op::kLocate) problem.geometry = simplify(problem.geometry);
+  if (!operation(op).uses(Content::kIndices)) problem.geometry = simplify(problem.geometry);
   return problem;
 }
 

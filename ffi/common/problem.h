@@ -1,27 +1,14 @@
-// One checked kernel call: all that a backend needs, with nothing of XLA in it.
+// One checked call of the window family: all that a backend needs, with nothing of XLA in it.
 #pragma once
 
 #include <cstdint>
 #include <span>
-#include <stdexcept>
+#include <tuple>
 
-#include "common/dtype.h"
+#include "common/call.h"
 #include "common/geometry.h"
 
 namespace jaxpool {
-
-// `x` has the shape of a pool's input and `y` the shape of its output.
-enum class Op : uint8_t {
-  kExtremum,         // x -> y
-  kExtremumOffsets,  // x -> y, offsets
-  kGather,           // x, offsets -> y: the element each offset names, or 0
-  kScatter,          // y, offsets -> x: the transpose of kGather
-  kSum,              // x -> y
-  kSpread,           // y -> x: the transpose of kSum
-  kLocate,           // offsets -> int32 y: the pixel each offset names, or -1
-  kUnpool,           // y, indices -> x: the last of equal indices wins
-  kPick,             // x, indices -> y: the transpose of kUnpool
-};
 
 // Applied to the rounded result. Where its slope is 0, or the result NaN, there is no winner.
 enum class Activation : int32_t { kNone = 0, kRelu = 1, kRelu6 = 2 };
@@ -43,20 +30,15 @@ struct Problem {
   bool operator==(const Problem&) const = default;
 
   constexpr bool writes_input_shape() const {
-    return op == Op::kScatter || op == Op::kSpread || op == Op::kUnpool;
+    return operation(op).direction == Direction::kBackward;
   }
+  constexpr bool has_offsets() const { return operation(op).uses(Content::kOffsets); }
   constexpr int64_t result_elements() const {
     return writes_input_shape() ? geometry.in_elements() : geometry.out_elements();
   }
 };
 
-struct Buffer {
-  DType dtype;
-  std::span<const int64_t> shape;
-  void* data;
-};
-
-// Every target takes the same attributes and ignores those it has no use for.
+// Every target of the family takes the same attributes and ignores those it has no use for.
 struct Attributes {
   int64_t first_axis;             // how many axes come before the pooled ones
   std::span<const int64_t> axes;  // the eight fields of each Axis, in their order
@@ -78,5 +60,17 @@ Problem describe(Op op, const Attributes& attributes, std::span<const Buffer> op
 // The same windows and offsets with fewer axes: untouched axes join `outer` or `inner`, and
 // neighbouring global axes merge.
 Geometry simplify(const Geometry& geometry);
+
+struct WindowFamily {
+  static constexpr auto& kOperations = kWindowOps;
+  using Attributes = jaxpool::Attributes;
+  static constexpr std::tuple kAttributes = {Attribute{"first_axis", &Attributes::first_axis},
+                                             Attribute{"axes", &Attributes::axes},
+                                             Attribute{"minimum", &Attributes::minimum},
+                                             Attribute{"activation", &Attributes::activation},
+                                             Attribute{"divisor_rule", &Attributes::divisor_rule},
+                                             Attribute{"divisor", &Attributes::divisor}};
+  static constexpr auto& describe = jaxpool::describe;
+};
 
 }  // namespace jaxpool

@@ -39,11 +39,10 @@ struct Platform {
     ffi::Promise promise;
     ffi::Future future(promise);
     const Threads threads{pool.num_threads(), [&](auto task) { pool.Schedule(std::move(task)); }};
-    cpu::run(problem, *chosen, threads,
-             [promise, op = problem.op](std::exception_ptr error) mutable {
-               error ? promise.SetError(error_of(kTargetNames[size_t(op)], error))
-                     : promise.SetAvailable();
-             });
+    cpu::run(
+        problem, *chosen, threads, [promise, op = problem.op](std::exception_ptr error) mutable {
+          error ? promise.SetError(error_of(operation(op).target, error)) : promise.SetAvailable();
+        });
     return future;
   }
 };

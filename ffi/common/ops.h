@@ -1,0 +1,107 @@
+// The table of operations. Binding, validation and planning all read it.
+//
+// Operations come in *families*. Those of one family take the same attributes and are described by
+// the same problem type. Each family has an enum of its own, so a dispatcher is a `switch` with no
+// default, and a missing case is a compile error.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <initializer_list>
+#include <span>
+
+#include "common/dtype.h"
+
+namespace jaxpool {
+
+enum class Content : uint8_t {
+  kValues,   // of one of the operation's dtypes, the same in all its buffers
+  kOffsets,  // see Geometry; unsigned, and as narrow as the window allows
+  kIndices,  // int32 numbers of pixels
+  kOther,    // whatever the family checks for itself
+};
+
+// Whether a buffer is shaped like a pool's input, `x`, or like its output, `y`.
+enum class Side : uint8_t { kInput, kOutput, kOther };
+
+struct BufferSpec {
+  Content content = Content::kOther;
+  Side side = Side::kOther;
+  bool operator==(const BufferSpec&) const = default;
+};
+
+class BufferSpecs {
+ public:
+  constexpr BufferSpecs(std::initializer_list<BufferSpec> specs) : count_(specs.size()) {
+    std::ranges::copy(specs, specs_.begin());
+  }
+  constexpr size_t size() const { return count_; }
+  constexpr const BufferSpec& operator[](size_t i) const { return specs_[i]; }
+  constexpr const BufferSpec* begin() const { return specs_.data(); }
+  constexpr const BufferSpec* end() const { return specs_.data() + count_; }
+
+ private:
+  std::array<BufferSpec, 4> specs_{};
+  size_t count_;
+};
+
+// A forward operation computes each element of `y`, and a backward one each element of `x`.
+enum class Direction : uint8_t { kForward, kBackward };
+
+template <class Enum>
+struct Operation {
+  Enum op;
+  // It lives on in compilation caches, so a change in meaning or attributes takes a new name.
+  const char* target;
+  BufferSpecs operands, results;
+  Direction direction;
+  DTypeSet dtypes;  // of its values
+  bool activates = false;
+
+  constexpr bool uses(Content content) const {
+    return std::ranges::count(operands, content, &BufferSpec::content) +
+           std::ranges::count(results, content, &BufferSpec::content);
+  }
+};
+
+// The row of `op` in a table.
+template <class Enum, size_t kRows>
+constexpr const Operation<Enum>& row_of(const Operation<Enum> (&table)[kRows], Enum op) {
+  return *std::ranges::find(table, op, &Operation<Enum>::op);
+}
+
+inline constexpr BufferSpec kX{Content::kValues, Side::kInput}, kY{Content::kValues, Side::kOutput};
+inline constexpr BufferSpec kOffsets{Content::kOffsets, Side::kOutput};
+inline constexpr BufferSpec kIndices{Content::kIndices, Side::kOutput};
+
+// The family of windows on a grid: sliding, adaptive and global pools. See problem.h.
+enum class Op : uint8_t {
+  kExtremum,         // the maximum or minimum of each window
+  kExtremumOffsets,  // the same, and where in the window it lies
+  kGather,           // the element that each offset names, or 0
+  kScatter,          // the transpose of kGather
+  kSum,              // the sum of each window, divided
+  kSpread,           // the transpose of kSum
+  kLocate,           // the pixel that each offset names, or -1
+  kUnpool,           // writes at indices; the last of equal ones wins
+  kPick,             // the transpose of kUnpool
+};
+
+// clang-format off
+inline constexpr Operation<Op> kWindowOps[] = {
+  // op                  target                      operands        results         direction             dtypes           activates
+  {Op::kExtremum,        "jaxpool_extremum",         {kX},           {kY},           Direction::kForward,  kOrderedDTypes,  true},
+  {Op::kExtremumOffsets, "jaxpool_extremum_offsets", {kX},           {kY, kOffsets}, Direction::kForward,  kOrderedDTypes,  true},
+  {Op::kGather,          "jaxpool_gather",           {kX, kOffsets}, {kY},           Direction::kForward,  kFloatDTypes},
+  {Op::kScatter,         "jaxpool_scatter",          {kY, kOffsets}, {kX},           Direction::kBackward, kFloatDTypes},
+  {Op::kSum,             "jaxpool_sum",              {kX},           {kY},           Direction::kForward,  kSummableDTypes, true},
+  {Op::kSpread,          "jaxpool_spread",           {kY},           {kX},           Direction::kBackward, kFloatDTypes},
+  {Op::kLocate,          "jaxpool_locate",           {kOffsets},     {kIndices},     Direction::kForward,  {}},
+  {Op::kUnpool,          "jaxpool_unpool",           {kY, kIndices}, {kX},           Direction::kBackward, kOrderedDTypes},
+  {Op::kPick,            "jaxpool_pick",             {kX, kIndices}, {kY},           Direction::kForward,  kOrderedDTypes},
+};
+// clang-format on
+
+constexpr const Operation<Op>& operation(Op op) { return row_of(kWindowOps, op); }
+
+}  // namespace jaxpool
