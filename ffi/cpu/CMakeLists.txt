@@ -1,5 +1,5 @@
-add_library(jaxpool_cpu STATIC crew.cc following.cc instruction_sets.cc pipeline.cc pooling.cc rows.cc stage.cc
-            strategy.cc tiling.cc unpooling.cc)
+file(GLOB sources CONFIGURE_DEPENDS ops/*.cc plan/*.cc runtime/*.cc)
+add_library(jaxpool_cpu STATIC dispatch.cc instruction_sets.cc ${sources})
 target_link_libraries(jaxpool_cpu PUBLIC jaxpool_common)
 
 # The vector code, once for each instruction set. Contraction would make their sums differ.

@@ -5,27 +5,28 @@
 #include <cstdint>
 
 #include "common/problem.h"
-#include "cpu/lookahead.h"
+#include "cpu/plan/machine.h"
+#include "cpu/runtime/prefetcher.h"
 
 namespace jaxpool::cpu {
 
 // Kernels reduce this many windows at once, which hides the latency of each merge.
-inline constexpr int kAbreast = 4;
-inline constexpr int kMostLanes = 32;
+inline constexpr int kUnroll = 4;
+inline constexpr int kMaxLanes = 32;
 
 // The same position in the array that a pass reads and in the one that it writes.
-struct Place {
+struct IndexPair {
   int64_t source = 0, result = 0;
-  constexpr Place operator+(Place other) const {
+  constexpr IndexPair operator+(IndexPair other) const {
     return {source + other.source, result + other.result};
   }
-  constexpr Place operator*(int64_t times) const { return {source * times, result * times}; }
-  constexpr bool operator==(const Place&) const = default;
+  constexpr IndexPair operator*(int64_t times) const { return {source * times, result * times}; }
+  constexpr bool operator==(const IndexPair&) const = default;
 };
 
 struct Loop {
   int64_t count = 1;
-  Place step;
+  IndexPair step;
 };
 
 // One element of a window, from the first. Going backward, one window that holds an element.
@@ -37,9 +38,9 @@ struct Tap {
 // Vectors of results whose windows are all alike, so that no edge is left for inner loops to test.
 struct Box {
   Loop outer, inner;
-  Place abreast[kAbreast];       // from the first; some repeat if there are too few
+  IndexPair unrolled[kUnroll];   // from the first; some repeat if there are too few
   int32_t counts[kMaxAxes];      // of taps
-  int32_t first_tap, tap_count;  // in the list of the pass, for `direct` and `collect`
+  int32_t first_tap, tap_count;  // in the list of the pass, for `direct` and `gather_gradient`
   double divisor = 1;
 };
 
@@ -52,13 +53,13 @@ struct Window {
 struct Operands {
   const void* source;
   void* result;
-  void* offsets;  // beside the result; beside the source for `collect`
+  void* offsets;  // beside the result; beside the source for `gather_gradient`
   int offset_bytes;
   DType dtype;
   bool minimum;
-  void* stack;             // `scan`: room for kAbreast partials per tap
+  void* stack;             // `scan`: room for kUnroll partials per tap
   const void* source_end;  // `walk`
-  Lookahead* lookahead;
+  Prefetcher* prefetcher;
 };
 
 // One trip over a tile.
@@ -75,18 +76,17 @@ struct Pass : Operands {
   int width;  // `walk`: how many lanes hold channels
 };
 
-using Kernel = void (*)(const Pass&, const Box&, Place);
+using Kernel = void (*)(const Pass&, const Box&, IndexPair);
 
 enum Storage { kElements, kPartials };
 
 // The kernels of one op and dtype. Those of a pass are indexed by what it reads and what it writes.
 struct Reduction {
-  int lanes;
-  int partial_bytes;    // per lane
-  Kernel direct[2][2];  // tap by tap
-  Kernel scan[2][2];    // one axis, at a cost that does not depend on the window
-  Kernel walk;          // tap by tap, for any number of channels and windows of any length
-  Kernel collect;       // the gradient of an extremum, from offsets of one byte
+  LaneLayout layout;
+  Kernel direct[2][2];     // tap by tap
+  Kernel scan[2][2];       // one axis, at a cost that does not depend on the window
+  Kernel walk;             // tap by tap, for any number of channels and windows of any length
+  Kernel gather_gradient;  // the gradient of an extremum, from offsets of one byte
   // Over contiguous rows, and for sums the transpose too. Null for sums of integers.
   void (*whole_rows[2])(const Operands&, int64_t rows, int64_t length, double divisor);
 };
@@ -100,14 +100,14 @@ struct Conversions {
 
 // Between a row for each lane, read or written from `at` on, and `count` vectors.
 struct Transposes {
-  void (*interleave)(const void* array, const int64_t* rows, int64_t at, void* vectors,
-                     int64_t count, Lookahead&);
-  void (*separate)(void* array, const int64_t* rows, int64_t at, const void* vectors, int64_t count,
-                   Lookahead&);
+  void (*transpose_in)(const void* array, const int64_t* rows, int64_t at, void* vectors,
+                       int64_t count, Prefetcher&);
+  void (*transpose_out)(void* array, const int64_t* rows, int64_t at, const void* vectors,
+                        int64_t count, Prefetcher&);
 };
 
 // Turns a run of offsets into positions in a box: base + the sum of coordinate * pitch.
-struct Trail {
+struct Decoding {
   struct Axis {
     const uint32_t* firsts;  // where each window starts, besides `first`
     uint32_t first, dilation, radix, extent, pitch;
@@ -122,10 +122,11 @@ struct Trail {
 
 struct InstructionSet {
   const char* name;
+  Machine machine;
   const Reduction& (*reduction)(Op, DType);
   const Conversions& (*conversions)(DType);
   Transposes (*transposes)(int element_bytes, int lanes);
-  void (*follow)(const Trail&, const void* offsets, uint32_t* positions, int64_t count);
+  void (*decode_offsets)(const Decoding&, const void* offsets, uint32_t* positions, int64_t count);
 };
 
 }  // namespace jaxpool::cpu

@@ -6,7 +6,8 @@
 #include <variant>
 
 #include "common/binding.h"
-#include "cpu/crew.h"
+#include "common/plan_binding.h"
+#include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
 
 // A future costs a tiny call a tenth of its time, so a handler returns one only if it has to.
@@ -32,9 +33,9 @@ std::atomic<const InstructionSet*> chosen;
 
 struct Platform {
   using Context = ffi::ThreadPool;
-  static constexpr ffi::Traits traits(Op) { return {}; }
+  static constexpr ffi::Traits traits(auto) { return {}; }
 
-  static Outcome run(ffi::ThreadPool pool, const Problem& problem) {
+  static Outcome run(ffi::ThreadPool pool, const auto& problem) {
     if (run_if_small(problem, *chosen)) return ffi::Error::Success();
     ffi::Promise promise;
     ffi::Future future(promise);
@@ -46,6 +47,17 @@ struct Platform {
     return future;
   }
 };
+
+// `vector_bytes` describes another processor than this one.
+PlanSummary summarize_call(const std::string& target, const ArrayTypes& operands,
+                           const ArrayTypes& results, const nanobind::dict& attributes,
+                           int vector_bytes) {
+  require(vector_bytes == 0 || vector_bytes == 16 || vector_bytes == 32 || vector_bytes == 64,
+          "vector_bytes must be 16, 32 or 64");
+  const Machine machine = vector_bytes ? Machine{vector_bytes} : chosen.load()->machine;
+  return plan_call<WindowFamily>(target, operands, results, attributes,
+                                 [&](const auto& problem) { return summarize(problem, machine); });
+}
 
 std::vector<std::string> names() {
   std::vector<std::string> names;
@@ -67,7 +79,10 @@ void choose(const std::string& name) {
 
 NB_MODULE(_cpu, module) {
   chosen = instruction_sets().back();
-  module.def("handlers", handler_table<Platform>);
+  module.def("handlers", handler_table<Platform, WindowFamily>);
+  using nanobind::arg;
+  module.def("plan", summarize_call, arg("target"), arg("operands"), arg("results"),
+             arg("attributes"), arg("vector_bytes") = 0);
   module.def("instruction_sets", names);
   module.def("instruction_set", [] { return std::string(chosen.load()->name); });
   module.def("use_instruction_set", choose);

@@ -1,7 +1,7 @@
 // The CPU kernels without XLA, for sanitizers and other compilers: check_cpu [cases] [seed].
 #include <thread>
 
-#include "cpu/crew.h"
+#include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
 #include "reference.h"
 

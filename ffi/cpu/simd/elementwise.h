@@ -49,25 +49,27 @@ struct Converter {
 };
 
 template <class Offset>
-void follow(const Trail& shared_trail, const Offset* offsets, uint32_t* positions, int64_t count) {
+void decode_offsets(const Decoding& shared_decoding, const Offset* offsets, uint32_t* positions,
+                    int64_t count) {
   using Ints = Vec<int32_t>;
   constexpr int kLanes = kLanesOf<Words>;
-  const Trail trail = shared_trail;
+  const Decoding decoding = shared_decoding;
   Words misses;
-  for (int lane = 0; lane < kLanes; ++lane) misses[lane] = trail.miss + (lane & trail.miss_spread);
+  for (int lane = 0; lane < kLanes; ++lane)
+    misses[lane] = decoding.miss + (lane & decoding.miss_spread);
   float reciprocals[kMaxAxes];
-  for (int a = 0; a < kMaxAxes; ++a) reciprocals[a] = 1 / float(trail.axes[a].radix);
+  for (int a = 0; a < kMaxAxes; ++a) reciprocals[a] = 1 / float(decoding.axes[a].radix);
 
   for (int64_t i = 0; i < count; i += kLanes) {
     Words rest = load_some<Words>(offsets + i, count - i);
-    Words position = load<Words>(trail.bases + i) + trail.base;
-    auto is_inside = rest < trail.offset_count;
+    Words position = load<Words>(decoding.bases + i) + decoding.base;
+    auto is_inside = rest < decoding.offset_count;
     JAXPOOL_UNROLL
     for (int a = kMaxAxes - 1; a >= 0; --a) {
-      if (a < trail.first_axis) break;
-      const Trail::Axis& axis = trail.axes[a];
+      if (a < decoding.first_axis) break;
+      const Decoding::Axis& axis = decoding.axes[a];
       Words digit = rest;
-      if (a > trail.first_axis) {
+      if (a > decoding.first_axis) {
         if constexpr (sizeof(Offset) == 4) {
           rest /= axis.radix;
         } else {  // the half keeps a 16-bit quotient further from an integer than any error

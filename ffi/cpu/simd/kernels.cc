@@ -14,21 +14,21 @@ namespace {
 
 template <class R>
 constexpr Reduction kReduction = {
-    .lanes = kLanesOf<typename R::Lanes>,
-    .partial_bytes = sizeof(typename R::Partial) / kLanesOf<typename R::Lanes>,
+    .layout = {kLanesOf<typename R::Lanes>,
+               sizeof(typename R::Partial) / kLanesOf<typename R::Lanes>},
     .direct = {{direct<R, kElements, kElements>, direct<R, kElements, kPartials>},
                {direct<R, kPartials, kElements>, direct<R, kPartials, kPartials>}},
     .scan = {{scan<R, kElements, kElements>, scan<R, kElements, kPartials>},
              {scan<R, kPartials, kElements>, scan<R, kPartials, kPartials>}},
     .walk = walk<R>,
-    .collect = {},
+    .gather_gradient = {},
     .whole_rows = {},
 };
 
 template <class Format>
 constexpr Reduction kFloatSum = [] {
   Reduction sum = kReduction<Sum<Format>>;
-  sum.collect = collect<Sum<Format>>;
+  sum.gather_gradient = gather_gradient<Sum<Format>>;
   sum.whole_rows[0] = RowSums<Format>::sum;
   sum.whole_rows[1] = RowSums<Format>::spread;
   return sum;
@@ -73,7 +73,7 @@ constexpr Conversions kConversionsOf[] = {
 
 const Reduction& reduction(Op op, DType dtype) {
   return *(op == Op::kExtremum          ? kExtrema<Extremum>
-           : op == Op::kExtremumOffsets ? kExtrema<Winner>
+           : op == Op::kExtremumOffsets ? kExtrema<ArgExtremum>
                                         : kSums)[int(dtype)];
 }
 
@@ -91,17 +91,19 @@ Transposes transposes(int element_bytes, int lanes) {
     if (element_bytes < kBytes) return transposes<kLanes, kBytes / 2>(element_bytes, lanes);
   }
   using Chosen = Transposer<Unsigned<kBytes>, kLanes>;
-  return {Chosen::interleave, Chosen::separate};
+  return {Chosen::transpose_in, Chosen::transpose_out};
 }
 
-void follow_any(const Trail& trail, const void* offsets, uint32_t* positions, int64_t count) {
-  visit_offsets(offsets, trail.offset_bytes,
-                [&](const auto* typed) { follow(trail, typed, positions, count); });
+void decode_any_offsets(const Decoding& decoding, const void* offsets, uint32_t* positions,
+                        int64_t count) {
+  visit_offsets(offsets, decoding.offset_bytes,
+                [&](const auto* typed) { decode_offsets(decoding, typed, positions, count); });
 }
 
 }  // namespace
 
-extern const InstructionSet kKernels = {JAXPOOL_NAME(JAXPOOL_ISA), reduction, conversions,
-                                        transposes<>, follow_any};
+extern const InstructionSet kKernels = {
+    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction, conversions, transposes<>,
+    decode_any_offsets};
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

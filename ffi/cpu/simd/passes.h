@@ -3,7 +3,7 @@
 
 #include "cpu/simd/reducers.h"
 
-#define JAXPOOL_ABREAST(i) JAXPOOL_UNROLL for (int i = 0; i < kAbreast; ++i)
+#define JAXPOOL_EACH_UNROLLED(i) JAXPOOL_UNROLL for (int i = 0; i < kUnroll; ++i)
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
@@ -55,9 +55,9 @@ class Arrays : public Reducer {
 };
 
 template <class Visit>
-JAXPOOL_INLINE inline void for_each_place(const Box& box, Place line, Visit visit) {
+JAXPOOL_INLINE inline void for_each_position(const Box& box, IndexPair line, Visit visit) {
   for (int64_t i = box.outer.count; i > 0; --i, line = line + box.outer.step) {
-    Place at = line;
+    IndexPair at = line;
     for (int64_t j = box.inner.count; j > 0; --j, at = at + box.inner.step) visit(at);
   }
 }
@@ -81,43 +81,44 @@ JAXPOOL_INLINE inline void for_each_tap(const Pass& pass, const Box& box, Visit 
 
 template <class Arrays>
 JAXPOOL_INLINE inline void write_nothing(const Arrays& arrays, const Box& box, int64_t at) {
-  for (const Place& beside : box.abreast) arrays.write(at + beside.result, arrays.nothing());
+  for (const IndexPair& beside : box.unrolled) arrays.write(at + beside.result, arrays.nothing());
 }
 
 template <class Reducer, Storage kReads, Storage kWrites>
-void direct(const Pass& pass, const Box& shared_box, Place origin) {
+void direct(const Pass& pass, const Box& shared_box, IndexPair origin) {
   const Arrays<Reducer, kReads, kWrites> arrays(pass);
   const Box box = shared_box;
   if (is_empty(box)) {
-    return for_each_place(box, origin, [&](Place at) { write_nothing(arrays, box, at.result); });
+    return for_each_position(box, origin,
+                             [&](IndexPair at) { write_nothing(arrays, box, at.result); });
   }
   const Tap* const taps = pass.taps + box.first_tap;
   const int count = box.tap_count;
-  Lookahead lookahead = *pass.lookahead;
-  const int64_t share = (lookahead.pace + count - 1) / count;  // a burst would hold up the loads
-  for_each_place(box, origin, [&](Place at) JAXPOOL_INLINE {
-    lookahead.fetch(share);
-    int64_t from[kAbreast];
-    typename Reducer::Partial best[kAbreast];
-    JAXPOOL_ABREAST(i) best[i] = arrays.read(from[i] = at.source + box.abreast[i].source, 0);
+  Prefetcher prefetcher = *pass.prefetcher;
+  const int64_t share = (prefetcher.pace + count - 1) / count;  // a burst would hold up the loads
+  for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
+    prefetcher.fetch(share);
+    int64_t from[kUnroll];
+    typename Reducer::Partial best[kUnroll];
+    JAXPOOL_EACH_UNROLLED(i) best[i] = arrays.read(from[i] = at.source + box.unrolled[i].source, 0);
     for (int t = 1; t < count; ++t) {
-      lookahead.fetch(share);
-      JAXPOOL_ABREAST(i) {
+      prefetcher.fetch(share);
+      JAXPOOL_EACH_UNROLLED(i) {
         best[i] = arrays.merge(best[i], arrays.read(from[i] + taps[t].at, taps[t].offset));
       }
     }
-    JAXPOOL_ABREAST(i) {
-      arrays.write(at.result + box.abreast[i].result, arrays.divided(best[i], box.divisor));
+    JAXPOOL_EACH_UNROLLED(i) {
+      arrays.write(at.result + box.unrolled[i].result, arrays.divided(best[i], box.divisor));
     }
   });
-  *pass.lookahead = lookahead;
+  *pass.prefetcher = prefetcher;
 }
 
 // Windows that only move forwards, as a queue made of two stacks: van Herk's and Gil and Werman's
 // method, without their need for equal windows. A window is a suffix of the last block that was
 // scanned backwards, merged with the prefix of what has come since. Nothing is ever subtracted.
 template <class Reducer, Storage kReads, Storage kWrites>
-void scan(const Pass& shared_pass, const Box& shared_box, Place origin) {
+void scan(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
   using Partial = typename Reducer::Partial;
   const Pass pass = shared_pass;
   const Box box = shared_box;
@@ -125,17 +126,17 @@ void scan(const Pass& shared_pass, const Box& shared_box, Place origin) {
   const int64_t pitch = pass.tap_pitch[pass.axis];
   const uint32_t weight = pass.digit_weight[pass.axis];
   const bool is_hollow = is_empty(box);
-  auto* suffixes = static_cast<Partial(*)[kAbreast]>(pass.stack);
+  auto* suffixes = static_cast<Partial(*)[kUnroll]>(pass.stack);
 
-  for_each_place(box, origin, [&](Place at) JAXPOOL_INLINE {
+  for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
     const auto read = [&](int32_t tap, int i) JAXPOOL_INLINE {
-      return arrays.read(at.source + tap * pitch + box.abreast[i].source, tap * weight);
+      return arrays.read(at.source + tap * pitch + box.unrolled[i].source, tap * weight);
     };
-    Partial run[kAbreast];
-    JAXPOOL_ABREAST(i) run[i] = arrays.nothing();
+    Partial run[kUnroll];
+    JAXPOOL_EACH_UNROLLED(i) run[i] = arrays.nothing();
     int32_t block = 0, block_end = 0, next = 0;
     for (int64_t o = 0; o < pass.window_count; ++o, at.result += pass.result_pitch) {
-      pass.lookahead->step();
+      pass.prefetcher->step();
       const auto [first, count, divisor] = pass.windows[o];
       if (count == 0 || is_hollow) [[unlikely]] {
         write_nothing(arrays, box, at.result);
@@ -143,18 +144,19 @@ void scan(const Pass& shared_pass, const Box& shared_box, Place origin) {
       }
       if (first >= block_end) {
         block = first, next = block_end = first + count;
-        JAXPOOL_ABREAST(i) suffixes[count - 1][i] = run[i] = read(block_end - 1, i);
+        JAXPOOL_EACH_UNROLLED(i) suffixes[count - 1][i] = run[i] = read(block_end - 1, i);
         for (int32_t tap = block_end - 2; tap >= block; --tap) {
-          JAXPOOL_ABREAST(i) suffixes[tap - block][i] = run[i] = arrays.merge(read(tap, i), run[i]);
+          JAXPOOL_EACH_UNROLLED(i)
+          suffixes[tap - block][i] = run[i] = arrays.merge(read(tap, i), run[i]);
         }
-        JAXPOOL_ABREAST(i) run[i] = arrays.nothing();
+        JAXPOOL_EACH_UNROLLED(i) run[i] = arrays.nothing();
       }
       for (; next < first + count; ++next) {
-        JAXPOOL_ABREAST(i) run[i] = arrays.merge(run[i], read(next, i));
+        JAXPOOL_EACH_UNROLLED(i) run[i] = arrays.merge(run[i], read(next, i));
       }
-      JAXPOOL_ABREAST(i) {
+      JAXPOOL_EACH_UNROLLED(i) {
         const Partial whole = arrays.merge(suffixes[first - block][i], run[i]);
-        arrays.write(at.result + box.abreast[i].result,
+        arrays.write(at.result + box.unrolled[i].result,
                      arrays.divided(arrays.shifted(whole, -first * weight), box.divisor * divisor));
       }
     }
@@ -164,7 +166,7 @@ void scan(const Pass& shared_pass, const Box& shared_box, Place origin) {
 // The last resort, for windows too long to stage or to add up in one run. It reads in place, with
 // channels in the first lanes and whatever follows them in the rest, and merges in three tiers.
 template <class Reducer>
-void walk(const Pass& pass, const Box& box, Place origin) {
+void walk(const Pass& pass, const Box& box, IndexPair origin) {
   using Bits = typename Reducer::Bits;
   using Lanes = typename Reducer::Lanes;
   constexpr int kTier = 1024;
@@ -172,26 +174,26 @@ void walk(const Pass& pass, const Box& box, Place origin) {
   const auto* source = static_cast<const Bits*>(pass.source);
   const int64_t end = static_cast<const Bits*>(pass.source_end) - source;
 
-  for_each_place(box, origin, [&](Place at) {
+  for_each_position(box, origin, [&](IndexPair at) {
     // "No winner" plus 1 is the first tap, which wins if nothing beats the lowest value.
     const auto start = is_empty(box) ? reducer.nothing() : reducer.shifted(reducer.nothing(), 1);
-    typename Reducer::Partial low[kAbreast], middle[kAbreast], high[kAbreast];
-    JAXPOOL_ABREAST(i) low[i] = middle[i] = high[i] = start;
+    typename Reducer::Partial low[kUnroll], middle[kUnroll], high[kUnroll];
+    JAXPOOL_EACH_UNROLLED(i) low[i] = middle[i] = high[i] = start;
     uint64_t seen = 0;
     for_each_tap(pass, box, [&](int64_t tap, uint32_t offset) JAXPOOL_INLINE {
-      JAXPOOL_ABREAST(i) {
-        const int64_t index = at.source + tap + box.abreast[i].source;
+      JAXPOOL_EACH_UNROLLED(i) {
+        const int64_t index = at.source + tap + box.unrolled[i].source;
         const auto bits = load_some<Lanes>(source + index, end - index);
         low[i] = reducer.merge(low[i], reducer.shifted(reducer.lift(bits), offset));
       }
       if (++seen % kTier != 0) return;
-      JAXPOOL_ABREAST(i) middle[i] = reducer.merge(middle[i], low[i]), low[i] = start;
+      JAXPOOL_EACH_UNROLLED(i) middle[i] = reducer.merge(middle[i], low[i]), low[i] = start;
       if (seen % (kTier * kTier) != 0) return;
-      JAXPOOL_ABREAST(i) high[i] = reducer.merge(high[i], middle[i]), middle[i] = start;
+      JAXPOOL_EACH_UNROLLED(i) high[i] = reducer.merge(high[i], middle[i]), middle[i] = start;
     });
-    JAXPOOL_ABREAST(i) high[i] = reducer.merge(high[i], reducer.merge(middle[i], low[i]));
-    for (int i = 0; i < kAbreast; ++i) {
-      const int64_t index = at.result + box.abreast[i].result;
+    JAXPOOL_EACH_UNROLLED(i) high[i] = reducer.merge(high[i], reducer.merge(middle[i], low[i]));
+    for (int i = 0; i < kUnroll; ++i) {
+      const int64_t index = at.result + box.unrolled[i].result;
       const auto bits = reducer.lower(reducer.divided(high[i], box.divisor));
       store_some(static_cast<Bits*>(pass.result) + index, bits, pass.width);
       if constexpr (Reducer::kHasOffsets) {
@@ -205,7 +207,7 @@ void walk(const Pass& pass, const Box& box, Place origin) {
 
 // The gradient of an extremum. Each element adds up, in order, the windows that it won.
 template <class Reducer>
-void collect(const Pass& shared_pass, const Box& shared_box, Place origin) {
+void gather_gradient(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
   using Bits = typename Reducer::Bits;
   using Lanes = typename Reducer::Lanes;
   const Pass pass = shared_pass;
@@ -214,27 +216,28 @@ void collect(const Pass& shared_pass, const Box& shared_box, Place origin) {
   const Tap* const holders = pass.taps + box.first_tap;
   const int count = box.tap_count;
 
-  for_each_place(box, origin, [&](Place at) JAXPOOL_INLINE {
+  for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
     const auto share = [&](const Tap& holder, int i) JAXPOOL_INLINE {
-      const int64_t index = at.source + holder.at + box.abreast[i].source;
+      const int64_t index = at.source + holder.at + box.unrolled[i].source;
       const auto winners = load_as<Lanes>(static_cast<const uint8_t*>(pass.offsets) + index);
       const auto bits = load_as<Lanes>(static_cast<const Bits*>(pass.source) + index);
       return winners == LaneOf<Lanes>(holder.offset) ? bits : Lanes{};
     };
-    pass.lookahead->step();
+    pass.prefetcher->step();
     auto* result = static_cast<Bits*>(pass.result) + at.result;
     if (count <= 1) {
-      JAXPOOL_ABREAST(i) {
-        store_as(result + box.abreast[i].result, count ? share(holders[0], i) : Lanes{});
+      JAXPOOL_EACH_UNROLLED(i) {
+        store_as(result + box.unrolled[i].result, count ? share(holders[0], i) : Lanes{});
       }
       return;
     }
-    typename Reducer::Partial totals[kAbreast];
-    JAXPOOL_ABREAST(i) totals[i] = Reducer::lift(share(holders[0], i));
+    typename Reducer::Partial totals[kUnroll];
+    JAXPOOL_EACH_UNROLLED(i) totals[i] = Reducer::lift(share(holders[0], i));
     for (int t = 1; t < count; ++t) {
-      JAXPOOL_ABREAST(i) totals[i] = Reducer::merge(totals[i], Reducer::lift(share(holders[t], i)));
+      JAXPOOL_EACH_UNROLLED(i)
+      totals[i] = Reducer::merge(totals[i], Reducer::lift(share(holders[t], i)));
     }
-    JAXPOOL_ABREAST(i) store_as(result + box.abreast[i].result, Reducer::lower(totals[i]));
+    JAXPOOL_EACH_UNROLLED(i) store_as(result + box.unrolled[i].result, Reducer::lower(totals[i]));
   });
 }
 

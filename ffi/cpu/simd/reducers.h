@@ -137,7 +137,7 @@ struct Extremum : Order {
 
 // Offsets are never compared, so they may wrap around on the way.
 template <class Order>
-struct Winner : Order {
+struct ArgExtremum : Order {
   using Order::Order;
   using typename Order::Lanes;
   static constexpr bool kHasOffsets = true;

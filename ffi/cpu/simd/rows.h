@@ -2,12 +2,13 @@
 #pragma once
 
 #include "cpu/simd/reducers.h"
+#include "cpu/tuning.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
 // By itself, a processor stops fetching at the page's end.
 JAXPOOL_INLINE inline void fetch_beyond(const void* address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(address) + (16 << 10)));
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(address) + kRowLeadBytes));
 }
 
 // Finds the first block that holds a row's best key, and then looks for the key in that one alone.

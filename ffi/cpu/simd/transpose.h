@@ -4,7 +4,7 @@
 // shuffles stay within 16 bytes, where every instruction set has a cheap one.
 #pragma once
 
-#include "cpu/lookahead.h"
+#include "cpu/runtime/prefetcher.h"
 #include "cpu/simd/vector.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
@@ -12,15 +12,15 @@ namespace jaxpool::cpu::JAXPOOL_ISA {
 template <class T, int kLanes>
 class Transposer {
  public:
-  static void interleave(const void* array, const int64_t* rows, int64_t at, void* vectors,
-                         int64_t count, Lookahead& lookahead) {
+  static void transpose_in(const void* array, const int64_t* rows, int64_t at, void* vectors,
+                           int64_t count, Prefetcher& prefetcher) {
     const T* from = static_cast<const T*>(array) + at;
     T* to = static_cast<T*>(vectors);
     if (count < kColumns) {
       return for_each_element(count,
                               [&](int r, int64_t i) { to[i * kLanes + r] = from[rows[r] + i]; });
     }
-    for_each_block(0, count, lookahead, [&](int64_t i) JAXPOOL_INLINE {
+    for_each_block(0, count, prefetcher, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
       JAXPOOL_UNROLL
       for (int r = 0; r < kRegisters; ++r) block[r] = join<kPieces>(from + i, rows + r);
@@ -30,8 +30,8 @@ class Transposer {
     });
   }
 
-  static void separate(void* array, const int64_t* rows, int64_t at, const void* vectors,
-                       int64_t count, Lookahead& lookahead) {
+  static void transpose_out(void* array, const int64_t* rows, int64_t at, const void* vectors,
+                            int64_t count, Prefetcher& prefetcher) {
     const T* from = static_cast<const T*>(vectors);
     T* to = static_cast<T*>(array) + at;
     if (count < kColumns) {
@@ -39,8 +39,8 @@ class Transposer {
                               [&](int r, int64_t i) { to[rows[r] + i] = from[i * kLanes + r]; });
     }
     const int64_t whole = kPieces > 1 ? count / kWidth * kWidth : 0;
-    separate_whole_registers(to, rows, from, whole, lookahead);
-    for_each_block(whole, count, lookahead, [&](int64_t i) JAXPOOL_INLINE {
+    transpose_out_registers(to, rows, from, whole, prefetcher);
+    for_each_block(whole, count, prefetcher, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
       JAXPOOL_UNROLL
       for (int r = 0; r < kRegisters; ++r)
@@ -58,16 +58,16 @@ class Transposer {
   using Register = Vec<T, kWidth>;
 
   // Rows a power of two apart evict each other from the cache, so it pays to write a line at once.
-  // This is `interleave` with the vectors for rows.
-  static JAXPOOL_INLINE void separate_whole_registers(T* to, const int64_t* rows, const T* from,
-                                                      int64_t count, Lookahead& shared) {
+  // This is `transpose_in` with the vectors for rows.
+  static JAXPOOL_INLINE void transpose_out_registers(T* to, const int64_t* rows, const T* from,
+                                                     int64_t count, Prefetcher& shared) {
     int64_t vectors[kLanes];
     JAXPOOL_UNROLL
     for (int i = 0; i < kLanes; ++i) vectors[i] = i * kLanes;
-    Lookahead lookahead = shared;
+    Prefetcher prefetcher = shared;
     for (int64_t i = 0; i < count; i += kWidth) {
       for (int first = 0; first < kLanes; first += kRegisters) {
-        lookahead.step();
+        prefetcher.step();
         Register block[kRegisters];
         JAXPOOL_UNROLL
         for (int r = 0; r < kRegisters; ++r) {
@@ -78,7 +78,7 @@ class Transposer {
         for (int r = 0; r < kRegisters; ++r) store(to + rows[first + r] + i, block[r]);
       }
     }
-    shared = lookahead;
+    shared = prefetcher;
   }
 
   template <class Visit>
@@ -90,14 +90,14 @@ class Transposer {
 
   // The last block overlaps the one before it.
   template <class Visit>
-  static JAXPOOL_INLINE void for_each_block(int64_t first, int64_t count, Lookahead& shared,
+  static JAXPOOL_INLINE void for_each_block(int64_t first, int64_t count, Prefetcher& shared,
                                             Visit visit) {
-    Lookahead lookahead = shared;
+    Prefetcher prefetcher = shared;
     for (int64_t i = first; i < count; i += kColumns) {
-      lookahead.step();
+      prefetcher.step();
       visit(i + kColumns > count ? count - kColumns : i);
     }
-    shared = lookahead;
+    shared = prefetcher;
   }
 
   // Piece `p` of a register belongs to the row kRegisters * p further on.

@@ -10,9 +10,9 @@
 
 namespace jaxpool::cpu {
 
-class Reach {
+class AxisMap {
  public:
-  Reach(const Axis& axis, bool is_backward) : axis(axis), is_backward(is_backward) {
+  AxisMap(const Axis& axis, bool is_backward) : axis(axis), is_backward(is_backward) {
     const int64_t common = std::gcd(axis.stride, axis.dilation);
     step = is_backward ? axis.dilation / common : axis.dilation;
     if (is_backward) inverse_stride_ = inverse(axis.stride / common, step);
@@ -47,7 +47,7 @@ class Reach {
     return {spanning.first + skipped, ceil_div(spanning.count - skipped, step)};
   }
 
-  int64_t most_taps() const {
+  int64_t max_taps() const {
     return is_backward ? greater(1, ceil_div(span(1), step)) : axis.radix();
   }
 
@@ -99,9 +99,9 @@ class Reach {
   int64_t inverse_stride_ = 0;
 };
 
-using Reaches = std::array<Reach, kMaxAxes>;
+using AxisMaps = std::array<AxisMap, kMaxAxes>;
 
-inline Reaches reaches_of(const Geometry& geometry, bool is_backward) {
+inline AxisMaps axis_maps(const Geometry& geometry, bool is_backward) {
   const auto& [depth, height, width] = geometry.axes;
   return {{{depth, is_backward}, {height, is_backward}, {width, is_backward}}};
 }

@@ -3,28 +3,25 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/job.h"
+#include "cpu/ops/jobs.h"
+#include "cpu/tuning.h"
 
 namespace jaxpool::cpu {
 namespace {
 
-constexpr int64_t kTaskElements = 1 << 15, kClearedAtOnce = 1 << 12;
-constexpr int64_t kChannelBlock = 64, kEnoughImages = 16;
-
-class Unpooling : public Job {
+class Unpooling : public WindowJob {
  public:
-  Unpooling(const Problem& problem, const InstructionSet& isa)
-      : Job(problem, isa),
+  Unpooling(const UnpoolingPlan& plan, const Problem& problem, const InstructionSet& isa)
+      : WindowJob(problem, isa),
         inner_(problem.geometry.inner),
         in_pixels_(problem.geometry.in_pixels()),
         out_pixels_(problem.geometry.out_pixels()),
-        channels_(problem.geometry.outer < kEnoughImages ? lesser(inner_, kChannelBlock) : inner_),
-        images_(greater(1, kTaskElements / (greater(in_pixels_, out_pixels_) * channels_))),
+        channels_(plan.channels_per_task),
+        images_(plan.images_per_task),
+        tasks_(plan.tasks),
         blocks_(ceil_div(inner_, channels_)) {}
 
-  int64_t task_count() const override {
-    return ceil_div(problem.geometry.outer, images_) * blocks_;
-  }
+  int64_t task_count() const override { return tasks_; }
 
   std::unique_ptr<Worker> worker() const override {
     return worker_for<std::vector<uint8_t>>(*this);
@@ -87,13 +84,15 @@ class Unpooling : public Job {
   }
 
   const int64_t inner_, in_pixels_, out_pixels_;
-  const int64_t channels_, images_, blocks_;  // per task, per task, per image
+  const int64_t channels_, images_;  // per task
+  const int64_t tasks_, blocks_;     // in all, and per image
 };
 
 }  // namespace
 
-std::unique_ptr<Job> plan_unpooling(const Problem& problem, const InstructionSet& isa) {
-  return std::make_unique<Unpooling>(problem, isa);
+std::unique_ptr<WindowJob> make_job(const UnpoolingPlan& plan, const Problem& problem,
+                                    const InstructionSet& isa) {
+  return std::make_unique<Unpooling>(plan, problem, isa);
 }
 
 }  // namespace jaxpool::cpu

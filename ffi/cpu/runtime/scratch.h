@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/geometry.h"
+#include "cpu/tuning.h"
 
 namespace jaxpool::cpu {
 
@@ -14,7 +15,7 @@ class Scratch {
  public:
   // A little outlives the call, since fresh pages cost more than most tiles do.
   static void trim() {
-    if (capacity_ > kMostKept) lines_.reset(), capacity_ = 0;
+    if (capacity_ > kMaxKeptScratch) lines_.reset(), capacity_ = 0;
   }
 
   // Space for `bytes` more, as a distance from `data`.
@@ -35,7 +36,6 @@ class Scratch {
   struct alignas(64) Line {
     char bytes[64];
   };
-  static constexpr int64_t kMostKept = 16 << 20;
   static inline thread_local std::unique_ptr<Line[]> lines_;
   static inline thread_local int64_t capacity_ = 0;
   int64_t used_ = 0;

@@ -1,21 +1,14 @@
-#include "cpu/tiling.h"
+#include "cpu/plan/tiling.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/tuning.h"
+
 namespace jaxpool::cpu {
-namespace {
 
-constexpr double kTileBytes = 192 << 10;  // well inside any recent core's L2 cache
-constexpr double kTileOverhead = 8 << 10;
-constexpr double kRunOverhead = 640;  // in bytes that could have streamed
-// What each doubling beyond kTileBytes costs: cache misses for scratch, balance for the rest.
-constexpr double kScratchPenalty = 0.12;
-constexpr double kSizePenalty = 0.04;
-
-}  // namespace
-
-Place Tile::origin(int64_t piece, const Dims& source_pitches, const Dims& result_pitches) const {
+IndexPair Tile::origin(int64_t piece, const Dims& source_pitches,
+                       const Dims& result_pitches) const {
   Dims source, result;
   piece += pieces.first;
   for (int a = kMaxAxes - 1; a >= 0; --a) {
@@ -29,30 +22,30 @@ Place Tile::origin(int64_t piece, const Dims& source_pitches, const Dims& result
   return {index_of(source, source_pitches), index_of(result, result_pitches)};
 }
 
-Tiling::Tiling(const Reaches& reaches, int64_t outer, int64_t inner, const Appetite& appetite)
-    : reaches_(reaches),
+Tiling::Tiling(const AxisMaps& maps, int64_t outer, int64_t inner, const TileCosts& costs)
+    : maps_(maps),
       outer_(outer),
       inner_(inner),
-      appetite_(appetite),
-      shares_lanes_(ceil_div(outer, appetite.lanes) * appetite.lanes > outer + outer / 4),
-      size_{{reaches[0].results(), reaches[1].results(), reaches[2].results()}, inner} {
+      costs_(costs),
+      shares_lanes_(ceil_div(outer, costs.lanes) * costs.lanes > outer + outer / 4),
+      size_{{maps[0].results(), maps[1].results(), maps[2].results()}, inner} {
   shrink();
-  int64_t most_pieces = outer;
+  int64_t max_pieces = outer;
   double image_elements = double(inner);
-  count_ = channel_blocks_ = greater(1, (inner - appetite.channel_unit) / size_.channels + 1);
+  count_ = channel_blocks_ = greater(1, (inner - costs.channel_unit) / size_.channels + 1);
   for (int a = 0; a < kMaxAxes; ++a) {
     const int64_t length = size_.lengths[a];
     const Cut& c = cuts_[a] = cut(a, length);
     count_ *= slots_[a] = ceil_div(c.head, length) + (c.repeats > 0) + ceil_div(c.tail, length);
-    most_pieces *= greater(1, c.repeats);
-    image_elements *= double(greater(reaches[a].sources(), reaches[a].results()));
+    max_pieces *= greater(1, c.repeats);
+    image_elements *= double(greater(maps[a].sources(), maps[a].results()));
   }
-  // The second bound keeps a tile's pieces within 32-bit reach of each other.
+  // The second bound keeps a tile's pieces within 32-bit distance of each other.
   const double fitting = std::min(kTileBytes / footprint(size_), 0x1p30 / image_elements);
-  const int64_t vectors = ceil_div(most_pieces, appetite.lanes);
+  const int64_t vectors = ceil_div(max_pieces, costs.lanes);
   int64_t per_tile = std::clamp<int64_t>(int64_t(fitting), 1, vectors);
-  if (per_tile > kAbreast && per_tile < vectors) per_tile -= per_tile % kAbreast;
-  pieces_per_tile_ = per_tile * appetite.lanes;
+  if (per_tile > kUnroll && per_tile < vectors) per_tile -= per_tile % kUnroll;
+  pieces_per_tile_ = per_tile * costs.lanes;
   count_ *= ceil_div(vectors, per_tile);
 }
 
@@ -64,7 +57,7 @@ Tile Tiling::operator[](int64_t index) const {
   tile.channels = {channel, block + 1 < channel_blocks_ ? size_.channels : inner_ - channel};
   int64_t pieces = outer_;
   for (int a = kMaxAxes - 1; a >= 0; --a) {
-    const Reach& reach = reaches_[a];
+    const AxisMap& map = maps_[a];
     const Cut& c = cuts_[a];
     const int64_t length = size_.lengths[a], slot = pop(slots_[a]);
     const int64_t past_head = slot - ceil_div(c.head, length);
@@ -72,15 +65,15 @@ Tile Tiling::operator[](int64_t index) const {
     if (past_head < 0) {
       band.results = {slot * length, lesser(length, c.head - slot * length)};
     } else if (past_head == 0 && c.repeats > 0) {
-      band = {{c.head, c.length}, {}, c.repeats, c.length / reach.period() * reach.shift()};
+      band = {{c.head, c.length}, {}, c.repeats, c.length / map.period() * map.shift()};
     } else {
       const int64_t left = c.tail - (past_head - (c.repeats > 0)) * length;
-      band.results = {reach.results() - left, lesser(length, left)};
+      band.results = {map.results() - left, lesser(length, left)};
     }
-    band.sources = reach.hull(band.results);
+    band.sources = map.hull(band.results);
     pieces *= band.repeats;
     const int64_t first = band.results.first;
-    tile.signature[2 * a] = reach.is_regular(band.results) ? first % reach.period() : ~first;
+    tile.signature[2 * a] = map.is_regular(band.results) ? first % map.period() : ~first;
     tile.signature[2 * a + 1] = band.results.count;
   }
   const int64_t first = index * pieces_per_tile_;
@@ -91,30 +84,28 @@ Tile Tiling::operator[](int64_t index) const {
 }
 
 Tiling::Cut Tiling::cut(int axis, int64_t length) const {
-  const Reach& reach = reaches_[axis];
-  const int64_t periods = reach.regular.count / reach.period();
-  const int64_t repeats = ceil_div(reach.regular.count, length);
-  if (!shares_lanes_ || repeats < 2 || periods < repeats) return {0, 0, 0, reach.results()};
-  const int64_t even = periods / repeats * reach.period();
-  return {reach.regular.first, repeats, even,
-          reach.results() - reach.regular.first - repeats * even};
+  const AxisMap& map = maps_[axis];
+  const int64_t periods = map.regular.count / map.period();
+  const int64_t repeats = ceil_div(map.regular.count, length);
+  if (!shares_lanes_ || repeats < 2 || periods < repeats) return {0, 0, 0, map.results()};
+  const int64_t even = periods / repeats * map.period();
+  return {map.regular.first, repeats, even, map.results() - map.regular.first - repeats * even};
 }
 
 double Tiling::scratch_bytes(const Size& size) const {
   const auto& [depth, height, width] = size.lengths;
-  const double rows = double(reaches_[0].span(depth)) * double(reaches_[1].span(height));
-  return double(size.channels) * appetite_.lanes *
-         (rows * double(reaches_[2].span(width) * appetite_.source_bytes +
-                        width * appetite_.between_bytes) +
-          double(depth * height * width) * appetite_.result_bytes);
+  const double rows = double(maps_[0].span(depth)) * double(maps_[1].span(height));
+  return double(size.channels) * costs_.lanes *
+         (rows * double(maps_[2].span(width) * costs_.source_bytes + width * costs_.between_bytes) +
+          double(depth * height * width) * costs_.result_bytes);
 }
 
 double Tiling::footprint(const Size& size) const {
   double sources = 1, results = 1;
   for (int a = 0; a < kMaxAxes; ++a) {
-    sources *= double(reaches_[a].span(size.lengths[a])), results *= double(size.lengths[a]);
+    sources *= double(maps_[a].span(size.lengths[a])), results *= double(size.lengths[a]);
   }
-  const double bytes = double(size.channels) * appetite_.lanes * appetite_.element_bytes;
+  const double bytes = double(size.channels) * costs_.lanes * costs_.element_bytes;
   return std::max(scratch_bytes(size), (sources + results) * bytes);
 }
 
@@ -124,25 +115,24 @@ double Tiling::cost(const Size& size) const {
   struct Kind {
     double bands, repeats, sources, results;
   } kinds[kMaxAxes][2];
-  double run = double(size.channels * appetite_.element_bytes);
+  double run = double(size.channels * costs_.element_bytes);
   bool is_contiguous = size.channels == inner_;
   for (int a = kMaxAxes - 1; a >= 0; --a) {
-    const Reach& reach = reaches_[a];
+    const AxisMap& map = maps_[a];
     const int64_t length = size.lengths[a];
     const auto kind = [&](int64_t bands, int64_t repeats, int64_t results) {
-      const double own = double(results) * double(reach.sources()) / double(reach.results());
-      const double halo = std::max(0.0, double(reach.span(results)) - own);
-      return Kind{double(bands), double(repeats), own + halo * appetite_.halo_weight,
-                  double(results)};
+      const double own = double(results) * double(map.sources()) / double(map.results());
+      const double halo = std::max(0.0, double(map.span(results)) - own);
+      return Kind{double(bands), double(repeats), own + halo * costs_.halo_weight, double(results)};
     };
     const Cut c = cut(a, length);
     const int64_t edges = ceil_div(c.head, length) + ceil_div(c.tail, length);
     kinds[a][0] = kind(edges, 1, ceil_div(c.head + c.tail, greater(1, edges)));
     kinds[a][1] = kind(c.repeats > 0, c.repeats, c.length);
-    if (is_contiguous) run *= double(greater(length, reach.span(length)));
-    is_contiguous &= length == reach.results();
+    if (is_contiguous) run *= double(greater(length, map.span(length)));
+    is_contiguous &= length == map.results();
   }
-  const double bytes = double(size.channels) * appetite_.lanes * appetite_.element_bytes;
+  const double bytes = double(size.channels) * costs_.lanes * costs_.element_bytes;
   double total = 0;
   for (const Kind& d : kinds[0]) {
     for (const Kind& h : kinds[1]) {
@@ -150,7 +140,7 @@ double Tiling::cost(const Size& size) const {
         const double pieces = double(outer_) * d.repeats * h.repeats * w.repeats;
         const double elements =
             d.sources * h.sources * w.sources + d.results * h.results * w.results;
-        total += d.bands * h.bands * w.bands * std::ceil(pieces / appetite_.lanes) *
+        total += d.bands * h.bands * w.bands * std::ceil(pieces / costs_.lanes) *
                  (elements * bytes * (1 + kRunOverhead / run) + kTileOverhead);
       }
     }
@@ -172,8 +162,8 @@ void Tiling::shrink() {
     for (int side = 0; side <= kMaxAxes; ++side) {
       Size half = size;
       int64_t& length = side < kMaxAxes ? half.lengths[side] : half.channels;
-      int64_t unit = side < kMaxAxes ? reaches_[side].period() : appetite_.channel_unit;
-      if (side == kMaxAxes && length > unit * kAbreast) unit *= kAbreast;
+      int64_t unit = side < kMaxAxes ? maps_[side].period() : costs_.channel_unit;
+      if (side == kMaxAxes && length > unit * kUnroll) unit *= kUnroll;
       if (side < kMaxAxes && length <= unit) unit = 1;
       if (length <= unit) continue;
       length = ceil_div(length, 2 * unit) * unit;

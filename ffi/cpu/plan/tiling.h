@@ -2,8 +2,8 @@
 // The cut depends on the geometry alone, so results do not depend on the number of threads.
 #pragma once
 
-#include "cpu/layout.h"
-#include "cpu/reach.h"
+#include "cpu/plan/axis_map.h"
+#include "cpu/plan/layout.h"
 
 namespace jaxpool::cpu {
 
@@ -29,7 +29,7 @@ struct Tile {
   }
 
   // Where piece number `piece` of this tile starts.
-  Place origin(int64_t piece, const Dims& source_pitches, const Dims& result_pitches) const;
+  IndexPair origin(int64_t piece, const Dims& source_pitches, const Dims& result_pitches) const;
 
  private:
   Dims shape(Run Band::* side) const {
@@ -39,7 +39,7 @@ struct Tile {
 };
 
 // What a kernel family needs of a tile.
-struct Appetite {
+struct TileCosts {
   int element_bytes;
   int lanes = 1;  // how many pieces share a vector
   int channel_unit = 1;
@@ -50,7 +50,7 @@ struct Appetite {
 
 class Tiling {
  public:
-  Tiling(const Reaches& reaches, int64_t outer, int64_t inner, const Appetite& appetite);
+  Tiling(const AxisMaps& maps, int64_t outer, int64_t inner, const TileCosts& costs);
 
   int64_t count() const { return count_; }
   Tile operator[](int64_t index) const;  // may have no pieces, as all do past the last
@@ -71,9 +71,9 @@ class Tiling {
   double cost(const Size& size) const;
   void shrink();
 
-  Reaches reaches_;
+  AxisMaps maps_;
   int64_t outer_, inner_;
-  Appetite appetite_;
+  TileCosts costs_;
   bool shares_lanes_;  // among the bands of one image
   Size size_;
   Cut cuts_[kMaxAxes];

@@ -3,16 +3,14 @@
 
 #include <vector>
 
-#include "cpu/tiling.h"
+#include "cpu/plan/tiling.h"
+#include "cpu/tuning.h"
 
 namespace jaxpool::cpu {
 
-inline constexpr int64_t kChunk = 1024;     // positions between the vector and the scalar loop
-inline constexpr int64_t kShortSpan = 256;  // below it, a span takes in one more dimension
-
 // Walks the windows of a tile in *spans*: contiguous runs over its last dimensions, for which it
 // keeps tables of where each window starts.
-class Tracker {
+class OffsetDecoder {
  public:
   // Positions are counted with `pitches`, from the corner of a box of `elements`.
   void plan(const Problem& problem, const Tile& tile, const Dims& pitches, uint32_t miss,
@@ -24,7 +22,7 @@ class Tracker {
     shape_ = is_backward ? tile.source_shape() : tile.result_shape();
     window_pitches_ = pitches_of(out_shape(geometry));
     image_pitch_ = uint32_t(pitches[0]);
-    trail_.first_axis = kMaxAxes - 1;
+    decoding_.first_axis = kMaxAxes - 1;
     for (int a = kMaxAxes - 1; a >= 0; --a) {
       const Axis& axis = geometry.axes[a];
       const auto& [results, sources, repeats, shift] = tile.bands[a];
@@ -35,17 +33,17 @@ class Tracker {
         const Run taps = axis.taps(windows.first + o);
         firsts_[a][o] = uint32_t(taps.count ? taps.first - elements.first : elements.count);
       }
-      trail_.axes[a] = {nullptr,
-                        0,
-                        uint32_t(axis.dilation),
-                        uint32_t(axis.radix()),
-                        uint32_t(elements.count),
-                        uint32_t(pitches[a + 1])};
-      if (axis.size != 1 || !axis.is_identity()) trail_.first_axis = a;
+      decoding_.axes[a] = {nullptr,
+                           0,
+                           uint32_t(axis.dilation),
+                           uint32_t(axis.radix()),
+                           uint32_t(elements.count),
+                           uint32_t(pitches[a + 1])};
+      if (axis.size != 1 || !axis.is_identity()) decoding_.first_axis = a;
     }
-    trail_.offset_count = uint32_t(geometry.offset_count());
-    trail_.offset_bytes = size_of(problem.offset_dtype);
-    trail_.miss = miss, trail_.miss_spread = miss_spread;
+    decoding_.offset_count = uint32_t(geometry.offset_count());
+    decoding_.offset_bytes = size_of(problem.offset_dtype);
+    decoding_.miss = miss, decoding_.miss_spread = miss_spread;
 
     for (auto& table : tables_) table.assign(shape_[kChannel], 0);
     for (int64_t c = 0; c < shape_[kChannel]; ++c) tables_[0][c] = uint32_t(c * pitches[kChannel]);
@@ -54,28 +52,29 @@ class Tracker {
       if (window_pitches_[spanned_ - 1] != span_) break;
       widen_span(spanned_ - 1);
     }
-    for (auto& table : tables_) table.resize(span_ + kMostLanes);
+    for (auto& table : tables_) table.resize(span_ + kMaxLanes);
   }
 
   // Calls visit(at, positions, count), with `at` counted from the tile's first window.
   template <class Visit>
   void run(const InstructionSet& isa, const void* offsets, Visit visit) const {
-    alignas(64) uint32_t positions[kChunk];
-    Trail trail = trail_;
+    alignas(64) uint32_t positions[kDecodedAtOnce];
+    Decoding decoding = decoding_;
     for (Dims at{}; at[0] < shape_[0]; ++at[0]) {
-      trail.base = uint32_t(at[0]) * image_pitch_;
+      decoding.base = uint32_t(at[0]) * image_pitch_;
       for (at[1] = 0; at[1] < shape_[1]; ++at[1]) {
         for (at[2] = 0; at[2] < shape_[2]; ++at[2]) {
           for (at[3] = 0; at[3] < shape_[3]; ++at[3]) {
             const int64_t start = index_of(at, window_pitches_);
-            for (int64_t i = 0; i < span_; i += kChunk) {
-              trail.bases = &tables_[0][i];
+            for (int64_t i = 0; i < span_; i += kDecodedAtOnce) {
+              decoding.bases = &tables_[0][i];
               for (int a = 0; a < kMaxAxes; ++a) {
-                trail.axes[a].firsts = &tables_[a + 1][i];
-                trail.axes[a].first = a + 1 < spanned_ ? firsts_[a][at[a + 1]] : 0;
+                decoding.axes[a].firsts = &tables_[a + 1][i];
+                decoding.axes[a].first = a + 1 < spanned_ ? firsts_[a][at[a + 1]] : 0;
               }
-              const int64_t count = lesser(kChunk, span_ - i);
-              isa.follow(trail, advanced(offsets, start + i, trail.offset_bytes), positions, count);
+              const int64_t count = lesser(kDecodedAtOnce, span_ - i);
+              isa.decode_offsets(decoding, advanced(offsets, start + i, decoding.offset_bytes),
+                                 positions, count);
               visit(start + i, positions, count);
             }
           }
@@ -101,7 +100,7 @@ class Tracker {
   }
 
   Tile::Signature signature_;
-  Trail trail_;
+  Decoding decoding_;
   Dims pitches_, shape_, window_pitches_;
   uint32_t image_pitch_;
   int64_t span_;

@@ -1,21 +1,16 @@
 // Pools over whole contiguous rows, which need no transposing: a task is a run of rows.
-#include "cpu/job.h"
-#include "cpu/layout.h"
+#include "cpu/ops/jobs.h"
+#include "cpu/plan/layout.h"
 
 namespace jaxpool::cpu {
 namespace {
 
-constexpr int64_t kTaskElements = 1 << 15;
-constexpr int64_t kFewestVectorsToSearch = 12;  // shorter rows are faster transposed
-
-class Rows : public Job {
+class Rows : public WindowJob {
  public:
-  Rows(const Problem& problem, const InstructionSet& isa)
-      : Job(problem, isa),
-        length_(problem.geometry.axes[2].size),
-        rows_per_task_(ceil_div(kTaskElements, length_)) {}
+  Rows(const RowsPlan& plan, const Problem& problem, const InstructionSet& isa)
+      : WindowJob(problem, isa), length_(problem.geometry.axes[2].size), plan_(plan) {}
 
-  int64_t task_count() const override { return ceil_div(problem.geometry.outer, rows_per_task_); }
+  int64_t task_count() const override { return plan_.tasks; }
 
   std::unique_ptr<Worker> worker() const override { return worker_for(*this); }
 
@@ -23,8 +18,8 @@ class Rows : public Job {
     const bool spreads = problem.op == Op::kSpread;
     const int bytes = size_of(problem.dtype);
     const int64_t taps = problem.geometry.axes[2].divisor(problem.divisor_rule, 0);
-    const int64_t first = task * rows_per_task_;
-    const int64_t rows = lesser(rows_per_task_, problem.geometry.outer - first);
+    const int64_t first = task * plan_.rows_per_task;
+    const int64_t rows = lesser(plan_.rows_per_task, problem.geometry.outer - first);
     Operands operands{};
     operands.source = advanced(problem.source, spreads ? first : first * length_, bytes);
     operands.result = advanced(problem.result, spreads ? first * length_ : first, bytes);
@@ -39,19 +34,15 @@ class Rows : public Job {
   }
 
  private:
-  const int64_t length_, rows_per_task_;
+  const int64_t length_;
+  const RowsPlan plan_;
 };
 
 }  // namespace
 
-std::unique_ptr<Job> plan_whole_rows(const Problem& problem, const InstructionSet& isa) {
-  const auto& [depth, height, width] = problem.geometry.axes;
-  const Reduction& kernels = isa.reduction(problem.op, problem.dtype);
-  const bool adds = problem.op == Op::kSum || problem.op == Op::kSpread;
-  const int64_t shortest = kernels.lanes * (adds ? 1 : kFewestVectorsToSearch);
-  const bool suits = kernels.whole_rows[0] && problem.geometry.inner == 1 && depth.is_identity() &&
-                     height.is_identity() && width.is_global() && width.size >= shortest;
-  return suits ? std::make_unique<Rows>(problem, isa) : nullptr;
+std::unique_ptr<WindowJob> make_job(const RowsPlan& plan, const Problem& problem,
+                                    const InstructionSet& isa) {
+  return std::make_unique<Rows>(plan, problem, isa);
 }
 
 }  // namespace jaxpool::cpu

@@ -6,7 +6,7 @@
 
 namespace jaxpool::cpu {
 
-struct Lookahead {
+struct Prefetcher {
   struct Bytes {
     uintptr_t first, end;
   };

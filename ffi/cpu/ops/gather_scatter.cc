@@ -4,9 +4,9 @@
 #include <cstring>
 #include <vector>
 
-#include "cpu/job.h"
-#include "cpu/scratch.h"
-#include "cpu/tracker.h"
+#include "cpu/ops/jobs.h"
+#include "cpu/ops/offset_decoder.h"
+#include "cpu/runtime/scratch.h"
 
 namespace jaxpool::cpu {
 namespace {
@@ -24,67 +24,55 @@ void add_at(Real* sums, const uint32_t* positions, const Real* values, int64_t c
   for (int64_t j = 4 * part; j < count; ++j) sums[positions[j]] += values[j];
 }
 
-class Following : public Job {
+class GatherScatter : public WindowJob {
  public:
-  Following(const Problem& problem, const InstructionSet& isa)
-      : Job(problem, isa),
+  GatherScatter(const GatherScatterPlan& plan, const Problem& problem, const InstructionSet& isa)
+      : WindowJob(problem, isa),
         bytes_(size_of(problem.dtype)),
         x_pitches_(pitches_of(in_shape(problem.geometry))),
         y_pitches_(pitches_of(out_shape(problem.geometry))),
-        tiling_(reaches_of(problem.geometry, problem.writes_input_shape()), problem.geometry.outer,
-                problem.geometry.inner, appetite()) {}
+        kernel_(plan.kernel),
+        tiling_(plan.tiling) {}
 
   int64_t task_count() const override { return tiling_.count(); }
 
-  std::unique_ptr<Worker> worker() const override { return worker_for<Tracker>(*this); }
+  std::unique_ptr<Worker> worker() const override { return worker_for<OffsetDecoder>(*this); }
 
-  void run(int64_t task, Tracker& tracker) const {
+  void run(int64_t task, OffsetDecoder& decoder) const {
     const Tile tile = tiling_[task];
-    if (problem.op == Op::kLocate) return locate(tile, tracker);
-    if (problem.op == Op::kScatter && is_disjoint() && x_pitches_[0] < kMissing) {
-      return visit_bits(bytes_, [&]<class Bits>(Bits) { place<Bits>(tile, tracker); });
+    switch (kernel_) {
+      case GatherScatterPlan::kGather:
+        return visit_bits(bytes_, [&]<class Bits>(Bits) { gather<Bits>(tile, decoder); });
+      case GatherScatterPlan::kLocate:
+        return locate(tile, decoder);
+      case GatherScatterPlan::kScatterAdd:
+        return bytes_ == 8 ? scatter_add<double>(tile, decoder) : scatter_add<float>(tile, decoder);
+      case GatherScatterPlan::kScatterStore:
+        return visit_bits(bytes_, [&]<class Bits>(Bits) { scatter_store<Bits>(tile, decoder); });
     }
-    if (problem.op == Op::kScatter) {
-      return bytes_ == 8 ? scatter<double>(tile, tracker) : scatter<float>(tile, tracker);
-    }
-    visit_bits(bytes_, [&]<class Bits>(Bits) { gather<Bits>(tile, tracker); });
   }
 
  private:
-  Appetite appetite() const {
-    if (problem.op != Op::kScatter) return {bytes_, 1, kMostLanes / 2, 0, 0, 0, 0};
-    return {.element_bytes = bytes_,
-            .channel_unit = kMostLanes / 2,
-            .result_bytes = std::max(bytes_, 4),
-            .halo_weight = 4};
-  }
-
-  bool is_disjoint() const {
-    return std::ranges::all_of(problem.geometry.axes, [](const Axis& axis) {
-      return axis.out == 1 || (!axis.adaptive && axis.stride >= axis.extent());
-    });
-  }
-
   const void* offsets_at(int64_t index) const {
     return advanced(problem.offsets, index, size_of(problem.offset_dtype));
   }
 
   // A tile owns its elements, and visits every window that holds one of them.
   template <class Real>
-  void scatter(const Tile& tile, Tracker& tracker) const {
+  void scatter_add(const Tile& tile, OffsetDecoder& decoder) const {
     const Dims shape = tile.result_shape();
     const int64_t size = volume(shape);
     if (size > INT32_MAX) throw std::bad_alloc();
-    tracker.plan(problem, tile, pitches_of(shape), uint32_t(size), kMostLanes - 1);
+    decoder.plan(problem, tile, pitches_of(shape), uint32_t(size), kMaxLanes - 1);
     Scratch scratch;
-    scratch.claim((size + kMostLanes) * sizeof(Real));
+    scratch.claim((size + kMaxLanes) * sizeof(Real));
     auto* sums = reinterpret_cast<Real*>(scratch.data());
-    std::memset(sums, 0, (size + kMostLanes) * sizeof(Real));
+    std::memset(sums, 0, (size + kMaxLanes) * sizeof(Real));
 
-    const Place origin = tile.origin(0, y_pitches_, x_pitches_);
+    const IndexPair origin = tile.origin(0, y_pitches_, x_pitches_);
     const Conversions& conversions = isa.conversions(problem.dtype);
-    tracker.run(isa, offsets_at(origin.source), [&](int64_t at, auto* positions, int64_t count) {
-      alignas(64) Real widened[kChunk];
+    decoder.run(isa, offsets_at(origin.source), [&](int64_t at, auto* positions, int64_t count) {
+      alignas(64) Real widened[kDecodedAtOnce];
       const void* values = advanced(problem.source, origin.source + at, bytes_);
       if (bytes_ < 4) conversions.widen(std::exchange(values, widened), widened, count);
       add_at(sums, positions, static_cast<const Real*>(values), count);
@@ -96,30 +84,30 @@ class Following : public Job {
 
   // A scatter from windows that do not overlap has nothing to add up.
   template <class Bits>
-  void place(const Tile& tile, Tracker& tracker) const {
-    const Place origin = tile.origin(0, y_pitches_, x_pitches_);
+  void scatter_store(const Tile& tile, OffsetDecoder& decoder) const {
+    const IndexPair origin = tile.origin(0, y_pitches_, x_pitches_);
     const Bits* y = static_cast<const Bits*>(problem.source) + origin.source;
     Bits* x = static_cast<Bits*>(problem.result) + origin.result;
     for_each_run(tile.result_shape(), x_pitches_,
                  [&](int64_t at, int64_t, int64_t count) { std::fill_n(x + at, count, 0); });
-    tracker.plan(problem, tile, x_pitches_, kMissing, 0);
-    tracker.run(isa, offsets_at(origin.source), [&](int64_t at, auto* positions, int64_t count) {
+    decoder.plan(problem, tile, x_pitches_, kMissing, 0);
+    decoder.run(isa, offsets_at(origin.source), [&](int64_t at, auto* positions, int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
         if (positions[i] != kMissing) x[positions[i]] = y[at + i];
       }
     });
   }
 
-  void locate(const Tile& tile, Tracker& tracker) const {
+  void locate(const Tile& tile, OffsetDecoder& decoder) const {
     Dims shape = in_shape(problem.geometry);
     shape[kChannel] = 1;
     Dims pitches = pitches_of(shape);
     pitches[0] = pitches[kChannel] = 0;
-    tracker.plan(problem, tile, pitches, kMissing, 0);
-    const Place origin = tile.origin(0, pitches, y_pitches_);
+    decoder.plan(problem, tile, pitches, kMissing, 0);
+    const IndexPair origin = tile.origin(0, pitches, y_pitches_);
     const auto corner = uint32_t(origin.source);
     auto* indices = static_cast<uint32_t*>(problem.result) + origin.result;
-    tracker.run(isa, offsets_at(origin.result), [&](int64_t at, auto* positions, int64_t count) {
+    decoder.run(isa, offsets_at(origin.result), [&](int64_t at, auto* positions, int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
         indices[at + i] = positions[i] == kMissing ? kMissing : positions[i] + corner;
       }
@@ -127,14 +115,14 @@ class Following : public Job {
   }
 
   template <class Bits>
-  void gather(const Tile& tile, Tracker& tracker) const {
-    const Place origin = tile.origin(0, x_pitches_, y_pitches_);
+  void gather(const Tile& tile, OffsetDecoder& decoder) const {
+    const IndexPair origin = tile.origin(0, x_pitches_, y_pitches_);
     const Bits* x = static_cast<const Bits*>(problem.source) + origin.source;
     Bits* y = static_cast<Bits*>(problem.result) + origin.result;
     const void* offsets = offsets_at(origin.result);
     if (x_pitches_[0] < kMissing) {
-      tracker.plan(problem, tile, x_pitches_, kMissing, 0);
-      return tracker.run(isa, offsets, [&](int64_t at, auto* positions, int64_t count) {
+      decoder.plan(problem, tile, x_pitches_, kMissing, 0);
+      return decoder.run(isa, offsets, [&](int64_t at, auto* positions, int64_t count) {
         static constexpr Bits kZero = 0;
         for (int64_t i = 0; i < count; ++i) {
           y[at + i] = *(positions[i] == kMissing ? &kZero : x + positions[i]);
@@ -146,9 +134,9 @@ class Following : public Job {
     for (int dim = 1; dim < kDims; ++dim) {
       Dims unit{};
       unit[dim] = 1;
-      tracker.plan(problem, tile, unit, kMissing, 0);
+      decoder.plan(problem, tile, unit, kMissing, 0);
       auto index = indices.begin();
-      tracker.run(isa, offsets, [&](int64_t at, auto* positions, int64_t count) {
+      decoder.run(isa, offsets, [&](int64_t at, auto* positions, int64_t count) {
         for (int64_t i = 0; i < count; ++i, ++index) {
           if (positions[i] != kMissing) *index += positions[i] * x_pitches_[dim];
           if (dim == kChannel) y[at + i] = positions[i] == kMissing ? 0 : x[*index];
@@ -159,13 +147,15 @@ class Following : public Job {
 
   const int bytes_;
   const Dims x_pitches_, y_pitches_;
+  const GatherScatterPlan::Kernel kernel_;
   const Tiling tiling_;
 };
 
 }  // namespace
 
-std::unique_ptr<Job> plan_following(const Problem& problem, const InstructionSet& isa) {
-  return std::make_unique<Following>(problem, isa);
+std::unique_ptr<WindowJob> make_job(const GatherScatterPlan& plan, const Problem& problem,
+                                    const InstructionSet& isa) {
+  return std::make_unique<GatherScatter>(plan, problem, isa);
 }
 
 }  // namespace jaxpool::cpu

@@ -3,36 +3,36 @@
 
 #include <vector>
 
-#include "cpu/layout.h"
-#include "cpu/reach.h"
+#include "cpu/plan/axis_map.h"
+#include "cpu/plan/layout.h"
 
 namespace jaxpool::cpu {
 
 // What a pass does along one pooled axis.
-struct Treatment {
-  const Reach* reach;
+struct PassAxis {
+  const AxisMap* map;
   bool pools = false;    // or else takes each position as it is
   bool divides = false;  // by the divisors of windows, which must then be what the results are
   int64_t first_result = 0, first_source = 0;  // where the tile lies
 };
 
-struct StageSpec {
-  enum Method { kDirect, kScan, kWalk, kCollect } method;
+struct PassSpec {
+  enum Method { kDirect, kScan, kWalk, kGatherGradient } method;
   Storage reads, writes;
   Dims shape;  // of the result
   Dims source_pitches, result_pitches;
-  Treatment axes[kMaxAxes];
+  PassAxis axes[kMaxAxes];
   Divisor divisor_rule = Divisor::kConstant;
   double divisor = 1;
 };
 
-class Stage {
+class PassPlan {
  public:
-  void plan(const Reduction& kernels, const StageSpec& spec);
+  void plan(const Reduction& kernels, const PassSpec& spec);
 
   void run(const Operands& operands) const;
 
-  const StageSpec& spec() const { return spec_; }
+  const PassSpec& spec() const { return spec_; }
   int64_t stack_bytes() const { return stack_bytes_; }
 
  private:
@@ -45,8 +45,8 @@ class Stage {
   using TapShape = std::array<Taps, kMaxAxes>;
 
   // Evenly spaced, alike positions along one dimension.
-  struct Stretch {
-    Place at;
+  struct Segment {
+    IndexPair at;
     Loop loop;
     Taps taps;
     int64_t divisor = 1;
@@ -54,33 +54,33 @@ class Stage {
   };
 
   // Runs `box_count` boxes at each position of the loops that kernels leave to it.
-  struct Sweep {
+  struct LoopNest {
     Loop loops[kDims - 2];
     size_t first_box, box_count;
   };
-  struct PlacedBox {
+  struct LocatedBox {
     Box box;
-    Place at;
+    IndexPair at;
     int width;
   };
   using Loops = std::array<Loop, kDims>;
 
-  Stretch position(int axis, int64_t i) const;
-  void stretch_axis(int axis);
-  void stretch_channels();
+  Segment position(int axis, int64_t i) const;
+  void segment_axis(int axis);
+  void segment_channels();
   void list_taps(Box& box, TapShape shape);
-  void add_boxes(PlacedBox like, Loops loops, bool share_a_sweep);
+  void add_boxes(LocatedBox like, Loops loops, bool shares_nest);
 
-  StageSpec spec_;
+  PassSpec spec_;
   const Reduction* kernels_;
   Pass pass_;
   int64_t stack_bytes_;
-  std::vector<Stretch> stretches_[kDims];
+  std::vector<Segment> segments_[kDims];
   std::vector<Window> windows_;
   std::vector<Tap> taps_;
   std::vector<std::pair<TapShape, int32_t>> tap_lists_;
-  std::vector<PlacedBox> boxes_;
-  std::vector<Sweep> sweeps_;
+  std::vector<LocatedBox> boxes_;
+  std::vector<LoopNest> nests_;
 };
 
 }  // namespace jaxpool::cpu

@@ -1,0 +1,22 @@
+// Plans a call of the window family and runs the plan. Another family overloads these functions.
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "common/problem.h"
+#include "cpu/kernels.h"
+#include "cpu/runtime/parallel_for.h"
+
+namespace jaxpool::cpu {
+
+// The plan in words, and the scratch of one thread in bytes.
+std::pair<std::string, int64_t> summarize(const Problem& problem, Machine machine);
+
+// Does the whole call if it is too small to share, and says whether it was. May throw.
+bool run_if_small(const Problem& problem, const InstructionSet& isa);
+
+// See parallel_for.
+void run(const Problem& problem, const InstructionSet& isa, const Threads& threads, Done done);
+
+}  // namespace jaxpool::cpu

@@ -1,0 +1,47 @@
+// How a call will run: a small value, from a pure function of the problem and the machine.
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "cpu/plan/pooling_plan.h"
+
+namespace jaxpool::cpu {
+
+// Global pooling of contiguous rows, in place. A task is a run of rows.
+struct RowsPlan {
+  int64_t rows_per_task, tasks;
+};
+
+// Whatever goes by offsets, one element at a time. A task is a tile.
+struct GatherScatterPlan {
+  enum Kernel {
+    kGather,
+    kLocate,
+    kScatterAdd,
+    kScatterStore,  // from windows that do not overlap, so there is nothing to add up
+  } kernel;
+  Tiling tiling;
+};
+
+// Whatever goes by indices. One may point anywhere in its plane, so a task takes whole planes.
+struct UnpoolingPlan {
+  int64_t channels_per_task, images_per_task, tasks;
+};
+
+struct Plan {
+  std::variant<PoolingPlan, RowsPlan, GatherScatterPlan, UnpoolingPlan> method;
+  int64_t scratch_bytes;  // of one thread
+  int64_t max_threads;
+};
+
+// The problem's result must not be empty.
+Plan plan(const Problem& problem, Machine machine);
+
+// One line that names the kernels.
+std::string to_string(const Plan& plan, const Problem& problem);
+
+// How many threads have enough to do. Unlike a plan, it takes no time to work out.
+int64_t useful_threads(const Problem& problem);
+
+}  // namespace jaxpool::cpu
