@@ -12,6 +12,7 @@ from jaxpool._api.lp import lp_pool
 from jaxpool._api.reduce_window import patch, pool, reduce_window, unpatch
 from jaxpool._api.sliding import avg_pool, max_pool, min_pool, sum_pool
 from jaxpool._api.unpool import max_unpool
+from jaxpool._explain import explain
 
 __version__ = "0.1.0"
 
@@ -20,6 +21,7 @@ __all__ = [
     "adaptive_max_pool",
     "avg_pool",
     "compat",
+    "explain",
     "fractional_max_pool",
     "global_avg_pool",
     "global_max_pool",

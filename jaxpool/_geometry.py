@@ -63,6 +63,8 @@ class Axis:
         if ceil_mode:
             starting_before_end = ceil_div(size + min_dim(high, 0) + low, stride)
             out = max_dim(out, min_dim(ceil_div(slack, stride) + 1, starting_before_end))
+        # A symbolic size cannot be checked, so it is bounded, and spelled as `lax` spells it.
+        out = out if is_static(out) else max_dim(0, out)
         return cls(size, out, window, stride, dilation, low, high)
 
     @classmethod
@@ -95,9 +97,31 @@ class Axis:
         return self.size + min_dim(self.pad_high, 0)
 
     @property
+    def span(self) -> Size:
+        """From the start of the first window to the end of the last."""
+        return (self.out - 1) * self.stride + self.extent
+
+    @property
     def overhang(self) -> Size:
         """How far the last window reaches past the input. Negative if it stops short."""
-        return (self.out - 1) * self.stride + self.extent - self.pad_low - self.size
+        return self.span - self.pad_low - self.size
+
+    @property
+    def pad_high_with_overhang(self) -> Size:
+        """The high padding that gives these windows with no `ceil_mode`."""
+        padding = self.pad_low, self.pad_high
+        floored = self.sliding(self.size, self.window, self.stride, self.dilation, padding)
+        return self.pad_high if floored.out == self.out else max_dim(self.overhang, 0)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether neighbouring windows are known to span some of the same elements."""
+        return self.out != 1 and is_static(self.extent, self.stride) and self.extent > self.stride
+
+    @property
+    def tiles(self) -> bool:
+        """Whether each window starts where the one before it ends."""
+        return not self.adaptive and self.dilation == 1 and self.stride == self.window
 
     @property
     def is_global(self) -> bool:
@@ -137,6 +161,23 @@ class Geometry:
     def _with_sizes(self, shape: Shape, sizes: Sequence[Size]) -> Shape:
         pooled = dict(zip(self.dims, sizes, strict=True))
         return tuple(pooled.get(dim, size) for dim, size in enumerate(shape))
+
+    @property
+    def by_dim(self) -> list[tuple[int, Axis]]:
+        return list(zip(self.dims, self.axes, strict=True))
+
+    @property
+    def is_global(self) -> bool:
+        return all(axis.is_global for axis in self.axes)
+
+    @property
+    def taps(self) -> Size:
+        return math.prod(axis.window for axis in self.axes)
+
+    @property
+    def offsets_count_taps(self) -> bool:
+        """Whether an offset is a tap's row-major number, less those skipped in padding."""
+        return all(axis.radix == axis.window for axis in self.axes)
 
     @property
     def in_pixels(self) -> Size:

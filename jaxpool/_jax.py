@@ -3,9 +3,11 @@
 When a new JAX breaks jaxpool, the fix should be here and nowhere else.
 """
 
+import collections
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+import math
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -125,9 +127,12 @@ def per_shard(function: Rule, arrays: Sequence[jax.Array], out_specs: Any) -> An
 # Lowering.
 
 
-def register_lowering(primitive: Primitive, rule: Rule, platform: str | None) -> None:
-    """Uncached, since a cached rule sees only placeholders for its operands, not their makers."""
-    mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+def register_lowering(primitive: Primitive, rule: Rule) -> None:
+    """Uncached, since a cached rule sees only placeholders for its operands, not their makers.
+
+    One rule serves all platforms: JAX 0.10 cannot export uncached rules that differ among them.
+    """
+    mlir.register_lowering(primitive, rule, cacheable=False)
 
 
 def lower_traced(
@@ -140,14 +145,74 @@ def is_exporting(ctx: Context) -> bool:
     return ctx.module_context.lowering_parameters.for_export
 
 
-def platforms(ctx: Context) -> Sequence[str]:
-    return ctx.platforms or ctx.module_context.platforms
+def platforms(ctx: Context) -> tuple[str, ...]:
+    """Where the operation may run. Only an exported module has more than one."""
+    if ctx.jaxpr_eqn_ctx and ctx.jaxpr_eqn_ctx.compute_type == "device_host":
+        return ("cpu",)
+    return tuple(ctx.platforms or ctx.module_context.platforms)
+
+
+def scope(ctx: Context) -> str:
+    """The names of the scopes and transformations that the operation was traced in."""
+    return str(ctx.name_stack).removeprefix("jit(<lambda>)").lstrip("/")
 
 
 def gpu(ctx: Context) -> Any:
     """A GPU that the program is being compiled for, or None if it is lowered without one."""
     backend: Any = ctx.module_context.backend
     return next((d for d in backend.devices() if d.platform == "gpu"), None) if backend else None
+
+
+class Operation(NamedTuple):
+    """An operation of the module that is being lowered."""
+
+    name: str  # such as "stablehlo.add"
+    operand_shapes: list[tuple[int, ...]]
+    element_type: str  # of its result, such as "f32"
+    crops: bool  # it is a pad with a negative edge
+
+
+def upstream(ctx: Context, value: Any, ends: Container[str]) -> Iterator[Operation]:
+    """What made `value`, nearest first, through calls and back to the operations in `ends`.
+
+    It follows no operand that is smaller than `value`, such as a bias before its broadcast.
+    """
+    size = math.prod(_shape(value))
+    queue, seen = collections.deque([value]), set()
+    while queue:
+        value = queue.popleft()
+        if value in seen or isinstance(value.owner, ir.Block) or math.prod(_shape(value)) < size:
+            continue
+        seen.add(value)
+        op = value.owner.operation
+        if op.name == "func.call":
+            callee = ctx.module_context.symbol_table[op.attributes["callee"].value]
+            body = callee.regions[0].blocks[0].operations
+            queue.append(body[len(body) - 1].operands[ir.OpResult(value).result_number])
+        else:
+            edges = ("edge_padding_low", "edge_padding_high") if op.name == "stablehlo.pad" else ()
+            crops = any(edge < 0 for side in edges for edge in op.attributes[side])
+            yield Operation(
+                op.name, list(map(_shape, op.operands)), str(value.type.element_type), crops
+            )
+        if op.name not in ends:
+            queue.extend(op.operands)
+
+
+def argument_shapes(ctx: Context) -> list[tuple[int, ...]]:
+    """Those of the whole program."""
+    main = ctx.module_context.module.body.operations[0]
+    return list(map(_shape, main.regions[0].blocks[0].arguments))
+
+
+def is_nested() -> bool:
+    """Whether what is being lowered lies in a loop, a branch or an inner `jit`."""
+    parent = ir.InsertionPoint.current.block.owner.operation
+    return parent.name != "func.func" or parent.attributes["sym_name"].value != "main"
+
+
+def _shape(value: ir.Value) -> tuple[int, ...]:
+    return tuple(getattr(value.type, "shape", ()))
 
 
 def custom_call(

@@ -11,6 +11,14 @@ def has_slope(y: jax.Array, activation: str) -> jax.Array:
     return (y > 0) & (y < 6) if activation == "relu6" else y > 0
 
 
+def clamp(y: jax.Array, activation: str | None) -> jax.Array:
+    """The values of `activate`, by selection: XLA's CPU library may drop NaN from a maximum."""
+    if activation is None:
+        return y
+    y = jnp.where(y <= 0, jnp.zeros_like(y), y)
+    return jnp.where(y > 6, jnp.full_like(y, 6), y) if activation == "relu6" else y
+
+
 def activate(y: jax.Array, activation: str | None) -> jax.Array:
     """`jax.nn.relu` or `jax.nn.relu6`, but integers keep their dtype."""
     if activation is None or y.dtype == bool:

@@ -4,6 +4,7 @@ Each entry point is jitted, so an eager call compiles once and is then cached.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -114,6 +115,10 @@ def windowed_sum(
             count = 1 if divisor.taps == Taps.NONE else geometry.in_pixels
             y = pool(steps[1], partial, None, Divisor(factor=divisor.factor * count))
             return activate(y.astype(x.dtype), activation)
+        if exponent := _excess_exponent(divisor.factor, x.dtype):
+            wide = x.astype(accumulator_dtype(x.dtype))
+            y = pool(geometry, wide, None, Divisor(factor=math.ldexp(divisor.factor, -exponent)))
+            return activate(_scaled(y, -exponent).astype(x.dtype), activation)
         x = sharding.divisible(x, geometry)
         if backend in cudnn.BACKENDS:
             y = cudnn_primitives.windowed_sum(function, x, geometry, backend, divisor)
@@ -126,6 +131,27 @@ def windowed_sum(
         return primitives.sum_p.bind(x, divisor=divisor, activation=activation, **params)
 
     return _apply(function, pool, geometry, promoted(x, jnp.mean if divisor else jnp.sum))
+
+
+def _excess_exponent(divisor: float, dtype: np.dtype) -> int:
+    """The divisor's binary exponent, if it or its reciprocal is out of a sum's range; or else 0."""
+    exponent = math.frexp(divisor)[1] - 1
+    if not jnp.issubdtype(dtype, jnp.floating):
+        return 0
+    return exponent if abs(exponent) > _safe_exponent(accumulator_dtype(dtype)) else 0
+
+
+def _safe_exponent(dtype: np.dtype) -> int:
+    return jnp.finfo(dtype).maxexp - 4
+
+
+def _scaled(y: jax.Array, exponent: int) -> jax.Array:
+    """`y * 2 ** exponent`, in steps that the dtype can hold, and that XLA may not join again."""
+    limit = _safe_exponent(y.dtype)
+    for _ in range(3):  # which span more than the dtype's whole range
+        step = max(-limit, min(exponent, limit))
+        y, exponent = jax.lax.optimization_barrier(y * 2.0**step), exponent - step
+    return y
 
 
 def promoted(x: jax.Array, reduction: Callable[[jax.Array], jax.Array]) -> jax.Array:

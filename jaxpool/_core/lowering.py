@@ -1,18 +1,36 @@
 """Turns a primitive into what the chosen backend runs: a custom call, or `lax` operations."""
 
+import contextvars
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
 
 from jaxpool import _jax
-from jaxpool._backends import choose
-from jaxpool._backends.choose import Runner, Site
+from jaxpool._backends import choose, site
+from jaxpool._backends.choose import Choice, Runner
 from jaxpool._core import sharding
+from jaxpool._geometry import Geometry
 
 
-def lower(
-    primitive: Any, platform: str | None, ctx: _jax.Context, *operands: Any, **params: Any
-) -> Any:
-    """The lowering rule of a `Pool`. `platform` is None on those that have no kernels."""
+class Lowered(NamedTuple):
+    """A primitive as it was lowered, for `explain`."""
+
+    primitive: Any
+    ctx: _jax.Context
+    params: dict[str, Any]
+    choice: Choice
+
+
+# While it is set, it hears of every choice, and the program is not going to run.
+listener: contextvars.ContextVar[Callable[[Lowered], None] | None]
+listener = contextvars.ContextVar("listener", default=None)
+
+
+def lower(primitive: Any, ctx: _jax.Context, *operands: Any, **params: Any) -> Any:
+    """The lowering rule of a `Pool`."""
     backend = params.pop("backend")
 
     def traced(function: _jax.Rule, **more: Any) -> Any:
@@ -21,13 +39,32 @@ def lower(
 
     if primitive.per_shard and any(map(sharding.is_split, ctx.avals_in)):
         return traced(functools.partial(primitive.per_shard, primitive), backend=backend)
-    site = Site(
-        platform=platform or ", ".join(_jax.platforms(ctx)),
-        device=_jax.gpu(ctx),
-        is_exported=_jax.is_exporting(ctx),
-        values=ctx.avals_out[0],
-        geometry=params.get("geometry"),
-    )
-    if choose.choose(backend, site).runner is Runner.XLA:
-        return traced((platform == "cpu" and primitive.xla_on_cpu) or primitive.xla)
-    return _jax.custom_call(ctx, primitive.name, operands, *primitive.call(**params))
+
+    facts = site.survey(ctx, operands, params.get("geometry"), primitive.fuses)
+    hear = listener.get()
+    is_chosen = isinstance(backend, Choice)  # by the call that moved this one's axes
+    choice = backend if is_chosen else choose.choose(backend, facts, is_dry_run=hear is not None)
+    if choice.first_pooled_axis is not None:
+        moved = functools.partial(_with_axes_moved, primitive, choice.first_pooled_axis)
+        return traced(moved, backend=choice._replace(first_pooled_axis=None))
+    if hear:
+        hear(Lowered(primitive, ctx, params, choice))
+    if choice.runner is not Runner.XLA:
+        return _jax.custom_call(ctx, primitive.name, operands, *primitive.call(**params))
+
+    def on_xla(x: jax.Array, *others: jax.Array, **params: Any) -> Any:
+        # XLA may merge the crop into our padding, and so bring cropped elements back.
+        x = jax.lax.optimization_barrier(x) if facts.may_follow_crop else x
+        return primitive.xla(x, *others, **params, style=choice.style)
+
+    return traced(on_xla)
+
+
+def _with_axes_moved(
+    primitive: Any, first: int, *arrays: jax.Array, geometry: Geometry, **params: Any
+) -> Any:
+    """The same call in another layout. XLA's choice of layouts makes both transposes vanish."""
+    moved = geometry.starting_at(first)
+    arrays = tuple(jnp.moveaxis(x, geometry.dims, moved.dims) for x in arrays)
+    results = primitive.bind(*arrays, geometry=moved, **params)
+    return jax.tree.map(lambda y: jnp.moveaxis(y, moved.dims, geometry.dims), results)

@@ -19,6 +19,7 @@ from jax.extend.core import Primitive
 
 from jaxpool import _jax
 from jaxpool._backends.xla import indexing
+from jaxpool._backends.xla.style import Style
 from jaxpool._core import sharding
 from jaxpool._geometry import Axis, Geometry, ceil_div
 
@@ -223,5 +224,5 @@ unpool = functools.partial(_run, _by_index, True)
 
 def locate(primitive: Primitive, offsets: jax.Array, *, geometry: Geometry, **params: Any) -> Any:
     if _splits(offsets, geometry):  # elementwise, but in the positions of the whole array
-        return indexing.locate(offsets, geometry=geometry)
+        return indexing.locate(offsets, geometry=geometry, style=Style())
     return with_input_halos(primitive, offsets, geometry=geometry, **params)

@@ -24,13 +24,13 @@ class Pool(Primitive):
 
     Args:
         shape: From the operands' types to the results'.
-        xla: The same result in `lax`.
-        xla_on_cpu: The same again, if another form suits XLA's CPU compiler.
+        xla: The same result in `lax`. It also gets the `style` to write it in.
         per_shard: `(primitive, *operands)`, for operands that an `Explicit` mesh splits.
         jvp: `(primals, tangents) -> (results, tangents)`. Left out, the primitive is linear.
         transpose: `(cotangent, *other operands) -> cotangent`, wherever it is linear.
         batch: The rule for `vmap`. By default, that of a primitive with a `geometry`.
         call: From the parameters to the attributes of the custom call.
+        fuses: Whether its XLA form can be one that XLA fuses with its neighbours.
         adds: Whether it adds, and so can make a NaN that `checkify` should report.
     """
 
@@ -43,17 +43,17 @@ class Pool(Primitive):
         shape: Rule,
         xla: Rule | None,
         per_shard: Rule | None,
-        xla_on_cpu: Rule | None = None,
         jvp: Rule | None = None,
         transpose: Rule | None = None,
         batch: Rule | None = None,
         call: Callable[..., kernels.Call] = kernels.window_call,
+        fuses: bool = False,
         adds: bool = False,
         multiple_results: bool = False,
     ) -> None:
         super().__init__(f"jaxpool_{name}")
-        self.multiple_results = multiple_results
-        self.xla, self.xla_on_cpu, self.per_shard, self.call = xla, xla_on_cpu, per_shard, call
+        self.multiple_results, self.fuses = multiple_results, fuses
+        self.xla, self.per_shard, self.call = xla, per_shard, call
         self.def_abstract_eval(shape)
         self.def_impl(functools.partial(_run_eagerly, self))
         jvp = jvp or functools.partial(_linear_jvp, self)
@@ -62,10 +62,7 @@ class Pool(Primitive):
         _jax.register_batching(self, functools.partial(batch or _batch_windows, self))
         if adds:
             _jax.register_nan_check(self)
-        for platform in (None, "cpu", "cuda"):
-            _jax.register_lowering(
-                self, functools.partial(lowering.lower, self, platform), platform
-            )
+        _jax.register_lowering(self, functools.partial(lowering.lower, self))
         self.all.append(self)
 
 

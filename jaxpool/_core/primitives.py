@@ -14,7 +14,7 @@ from jax.core import ShapedArray
 
 from jaxpool import _jax
 from jaxpool._backends.activation import has_slope
-from jaxpool._backends.xla import indexing, reductions
+from jaxpool._backends.xla import extrema, indexing, reductions, sums
 from jaxpool._core import per_shard
 from jaxpool._core.pool import Pool, like_input, like_output
 from jaxpool._geometry import Geometry
@@ -75,7 +75,8 @@ extremum_p: Pool = Pool(
     "extremum",
     shape=like_output,
     jvp=_extremum_jvp,
-    xla=reductions.extremum,
+    xla=extrema.extremum,
+    fuses=True,
     per_shard=per_shard.with_input_halos,
 )
 # x -> the same, and each winner's offset
@@ -83,7 +84,7 @@ extremum_offsets_p: Pool = Pool(
     "extremum_offsets",
     shape=_values_and_offsets,
     jvp=_extremum_offsets_jvp,
-    xla=reductions.extremum_offsets,
+    xla=extrema.extremum_offsets,
     per_shard=per_shard.with_input_halos,
     multiple_results=True,
 )
@@ -100,8 +101,7 @@ scatter_p: Pool = Pool(
     "scatter",
     shape=like_input,
     transpose=gather_p.bind,
-    xla=indexing.scatter_in_order,
-    xla_on_cpu=indexing.scatter,
+    xla=indexing.scatter,
     per_shard=per_shard.with_output_halos,
     adds=True,
 )
@@ -111,7 +111,8 @@ sum_p: Pool = Pool(
     shape=like_output,
     jvp=_sum_jvp,
     transpose=lambda dy, *, activation, **params: spread_p.bind(dy, **params),
-    xla=reductions.windowed_sum,
+    xla=sums.windowed_sum,
+    fuses=True,
     per_shard=per_shard.with_input_halos,
     adds=True,
 )
@@ -120,7 +121,8 @@ spread_p: Pool = Pool(
     "spread",
     shape=like_input,
     transpose=functools.partial(sum_p.bind, activation=None),
-    xla=reductions.spread,
+    xla=sums.spread,
+    fuses=True,
     per_shard=per_shard.with_output_halos,
     adds=True,
 )

@@ -112,6 +112,8 @@ def test_extrema(backend, dtype, pool, minimum, seed):
     y, indices = reference.extremum(x, dims, axes, minimum)
     y = np.clip(y, -448, 448) if dtype == "float8_e4m3fn" else y
     dy = numbers(y.shape, dtype, seed + 2, odd_values(dtype))
+    zeros = ((x == 0) & (np.signbit(x) == sign) for sign in (False, True))
+    ties_both_zeros = np.logical_and(*(reference.windowed_sum(z, dims, axes) > 0 for z in zeros))
 
     def call(x, **more):
         function = jaxpool.min_pool if minimum else jaxpool.max_pool
@@ -126,7 +128,11 @@ def test_extrema(backend, dtype, pool, minimum, seed):
         ):
             for value in (*values, paired):
                 np.testing.assert_array_equal(value.astype(np.float64), y)
-                np.testing.assert_array_equal(np.signbit(value)[y == 0], np.signbit(y)[y == 0])
+                # On the XLA path, a tie of both zeros may give either.
+                is_signed = (y == 0) & ((backend == "native") | ~ties_both_zeros)
+                np.testing.assert_array_equal(
+                    np.signbit(value)[is_signed], np.signbit(y)[is_signed]
+                )
             np.testing.assert_array_equal(located, indices)
             assert_rounded_once(tangent, reference.take(dx, indices, dims), dtype)
             assert_rounded_once(gradient, reference.put(dy, indices, dims, shape), dtype)

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from programs import assert_same, run, tied, with_derivatives
+from programs import assert_same, compiled, lowered_for, run, tied, with_derivatives
 
 import jaxpool
-from jaxpool._backends.xla import indexing, reductions, tables
+from jaxpool._backends.xla import extrema, indexing, tables
+from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import Axis, Geometry
 
 
@@ -67,11 +68,10 @@ def test_the_gradient_for_gpus_equals_the_plain_one(axes):
     geometry = Geometry((1, 2), axes)
 
     def both(x, dy):
-        _, offsets = reductions.extremum_offsets(
-            x, geometry=geometry, minimum=False, activation="relu"
-        )
-        scatters = indexing.scatter_in_order, indexing.scatter
-        return [scatter(dy, offsets, geometry=geometry) for scatter in scatters]
+        options = {"geometry": geometry, "minimum": False, "activation": "relu"}
+        _, offsets = extrema.extremum_offsets(x, **options, style=Style())
+        styles = Style(on_cpu=False), Style(on_cpu=True)
+        return [indexing.scatter(dy, offsets, geometry=geometry, style=style) for style in styles]
 
     x = tied(2, 9, 8, 3)
     dy = tied(*geometry.out_shape(x.shape), seed=1)
@@ -93,3 +93,69 @@ def test_empty_windows_of_narrow_types_with_wide_offsets(backend, dtype):
     assert values.dtype == dtype
     assert values.ravel().tolist() == [lowest, 3]
     assert indices.ravel().tolist() == [-1, 69_000]
+
+
+def test_a_crop_is_not_merged_into_the_padding(backend):
+    def pools(x):
+        def cropped(fill):
+            return jax.lax.pad(x, fill, ((0, 0, 1), (-1, 0, 0)))
+
+        options = {"padding": ((1, 0),), "axes": 1, "backend": backend}
+        sums, maxima = jaxpool.sum_pool, jaxpool.max_pool
+        return [
+            pool(cropped(fill), window, **options)[0, 0]
+            for pool, fill in ((sums, 0.0), (maxima, -np.inf), (jax.jit(sums, **static), 0.0))
+            for window in (2, 40)
+        ]
+
+    static = {"static_argnums": 1, "static_argnames": ("padding", "axes", "backend")}
+    x = np.float32([[100] + [1] * 40])
+    assert jax.jit(pools)(x) == [1, 39, 1, 1, 1, 39]
+
+
+@pytest.mark.parametrize("size", [3, 41, 47, 55, 61, 82, 83, 97])
+def test_the_mean_of_ones_is_one(backend, size):
+    def means(x):
+        options = {"count_include_pad": False, "backend": backend}
+        return [
+            jaxpool.avg_pool(x, size, 1, "SAME", **options),
+            jaxpool.avg_pool(x, size, size, **options),
+            jaxpool.global_avg_pool(x[:, :size] * x[:, :size], backend=backend),
+        ]
+
+    for mean in jax.jit(means)(np.ones((4, 3 * size, 64), np.float32)):
+        np.testing.assert_array_equal(mean, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
+@pytest.mark.parametrize("divisor", [1e-50, -1e50, 3e-39, 1e-310, 1e308])
+def test_a_divisor_beyond_the_range_of_the_sums(backend, dtype, divisor):
+    with jax.enable_x64(dtype == "float64"), np.errstate(over="ignore"):
+        x = np.array([0, 2.0**-100, 2.0**100, np.inf], jnp.dtype(dtype))
+        y = jaxpool.avg_pool(x, 1, axes=0, divisor_override=divisor, backend=backend)
+        expected = (np.float64(x) / divisor).astype(x.dtype)
+    limits = jnp.finfo(dtype)
+    np.testing.assert_allclose(*np.float64([y, expected]), float(limits.eps), float(limits.tiny))
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "dilation"), [(10_000, 3, 1), (1000, 3, 2), (9, 7, 1)]
+)
+def test_the_gradient_of_an_average_needs_memory_like_its_array(window, stride, dilation):
+    def total(x):
+        return (
+            jaxpool.avg_pool(x, window, stride, dilation=dilation, axes=0, backend="xla") ** 2
+        ).sum()
+
+    x = jax.ShapeDtypeStruct((10**6,), np.float32)
+    assert compiled(jax.grad(total), x).memory_analysis().temp_size_in_bytes < 3 * 4 * x.size
+
+
+@pytest.mark.parametrize("platform", ["cuda", "rocm", "tpu"])
+def test_a_max_gradient_off_the_cpu_has_no_atomics_and_a_small_one_no_loop(platform):
+    def text(window):
+        slope = jax.grad(lambda x: jaxpool.max_pool(x, window, 2, 1, backend="xla").sum())
+        return lowered_for(platform, slope, jax.ShapeDtypeStruct((2, 40, 40, 3), np.float32))
+
+    assert "scatter" not in text(3) + text(17)
+    assert "while" not in text(3)

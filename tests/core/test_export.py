@@ -65,3 +65,24 @@ def test_the_compilation_cache_hits_across_processes(tmp_path):
     }
     runs = [output_of(start_python(source, PYTHONHASHSEED=seed, **settings)) for seed in "12"]
     assert runs == ["180.0 0\n", "180.0 1\n"]
+
+
+SEQUENCE_POOLS = {
+    "avg": lambda x: jaxpool.avg_pool(x, (3,)),
+    "real avg": lambda x: jaxpool.avg_pool(x, (5,), 2, [(1, 0)], False, ceil_mode=True),
+    "long avg": lambda x: jaxpool.avg_pool(x, (20,), 2),
+    "lp": lambda x: jaxpool.lp_pool(x, (4,), 2),
+    "dilated": lambda x: jaxpool.max_pool(x, (2,), dilation=3),
+    "indices": lambda x: jaxpool.min_pool(x, (5,), 2, return_indices=True),
+}
+
+
+@pytest.mark.parametrize("name", SEQUENCE_POOLS)
+def test_a_symbolic_length_needs_no_constraint(name):
+    def program(x):
+        y, pull_back = jax.vjp(lambda x: jax.tree.leaves(SEQUENCE_POOLS[name](x))[0], x)
+        return SEQUENCE_POOLS[name](x), *pull_back(y)
+
+    shape = jax.ShapeDtypeStruct(export.symbolic_shape("b, t, 3"), np.float32)
+    x = tied(2, 24, 3)
+    assert_same(export.export(jax.jit(program))(shape).call(x), run(program, x), 1e-5)

@@ -1,6 +1,7 @@
 """Moving values by offset or by index, in `lax`."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -9,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._backends.xla import tables
+from jaxpool._backends.xla import reductions, tables
 from jaxpool._backends.xla.reductions import accumulator_dtype
-from jaxpool._geometry import Geometry, Shape
+from jaxpool._backends.xla.style import Style
+from jaxpool._geometry import Geometry, Shape, ceil_div
 
 _DROP = lax.GatherScatterMode.FILL_OR_DROP
 
@@ -48,11 +50,65 @@ def _take(x: jax.Array, coordinates: Sequence[jax.Array], dims: tuple[int, ...])
     )
 
 
-def gather(x: jax.Array, offsets: jax.Array, *, geometry: Geometry) -> jax.Array:
-    return _take(x, _coordinates(offsets, geometry), geometry.dims)
+def _winning_taps(offsets: jax.Array, geometry: Geometry) -> jax.Array:
+    """The winners' row-major tap numbers. That of "no winner" is above any."""
+    return offsets.astype(np.int32) + tables.skipped_taps(geometry, offsets.ndim)
 
 
-def scatter(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry) -> jax.Array:
+def gather(x: jax.Array, offsets: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array:
+    if not (reductions.is_unrollable(geometry) and geometry.offsets_count_taps):
+        return _take(x, _coordinates(offsets, geometry), geometry.dims)
+    winners, y = _winning_taps(offsets, geometry), jnp.zeros_like(offsets, x.dtype)
+    for number, tap in enumerate(reductions.unrolled_taps(x, np.zeros((), x.dtype), geometry)):
+        y = jnp.where(winners == number, tap, y)
+    return y
+
+
+def scatter(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array:
+    if geometry.is_global:
+        dx = jnp.zeros(geometry.in_shape(dy.shape), dy.dtype)
+        positions = reductions.row_major_positions(dx, geometry, np.uint32)
+        return jnp.where(positions == offsets.astype(np.uint32), dy, dx)
+    if all(map(reductions.has_phases, geometry.axes)) and geometry.offsets_count_taps:
+        holders = math.prod(ceil_div(axis.window, axis.stride) for axis in geometry.axes)
+        if holders <= reductions.MAX_UNROLLED_TAPS and geometry.taps < 2**31:
+            return _scatter_by_phase(dy, offsets, geometry)
+    # Elsewhere than on a CPU, XLA's scatter adds in whatever order its atomics land.
+    return (_scatter_by_xla if style.on_cpu else _scatter_in_a_loop)(dy, offsets, geometry)
+
+
+def _scatter_by_phase(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> jax.Array:
+    """Cuts each axis into blocks of one stride, which collect from the few windows over them."""
+    first, stop = geometry.dims[0], geometry.dims[-1] + 1
+    blocks = [ceil_div(axis.size + axis.pad_low, axis.stride) for axis in geometry.axes]
+    strides = [axis.stride for axis in geometry.axes]
+    blocked = tuple(itertools.chain(*zip(blocks, strides, strict=True)))
+    shape = (*dy.shape[:first], *blocked, *dy.shape[stop:])
+    phase_dims = range(first + 1, first + len(blocked), 2)
+    winners = jnp.where(_has_winner(offsets), _winning_taps(offsets, geometry), -1)
+
+    def in_blocks(y: jax.Array, lags: Sequence[int]) -> jax.Array:
+        for dim, lag, count in zip(geometry.dims, lags, blocks, strict=True):
+            y = reductions.shifted(y, np.zeros((), y.dtype), dim, lag, count)
+        return lax.expand_dims(y, phase_dims)
+
+    terms = []
+    for lags in np.ndindex(*(ceil_div(axis.window, axis.stride) for axis in geometry.axes)):
+        number, is_held = jnp.int32(0), jnp.bool(True)
+        for dim, lag, axis in zip(phase_dims, lags, geometry.axes, strict=True):
+            tap = lax.broadcasted_iota(np.int32, shape, dim) + lag * axis.stride
+            number, is_held = number * axis.window + tap, is_held & (tap < axis.window)
+        won = is_held & (in_blocks(winners, lags) == number)
+        terms.append(jnp.where(won, in_blocks(dy.astype(accumulator_dtype(dy.dtype)), lags), 0))
+
+    padded = [count * stride for count, stride in zip(blocks, strides, strict=True)]
+    dx = functools.reduce(lax.add, terms).reshape(*dy.shape[:first], *padded, *dy.shape[stop:])
+    for dim, axis in geometry.by_dim:
+        dx = lax.slice_in_dim(dx, axis.pad_low, axis.pad_low + axis.size, axis=dim)
+    return dx.astype(dy.dtype)
+
+
+def _scatter_by_xla(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> jax.Array:
     dx = jnp.zeros(geometry.in_shape(dy.shape), accumulator_dtype(dy.dtype))
     if dx.size != 0:
         targets = jnp.stack(_coordinates(offsets, geometry), -1)
@@ -61,11 +117,8 @@ def scatter(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry) -> jax.Arr
     return dx.astype(dy.dtype)
 
 
-def scatter_in_order(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry) -> jax.Array:
-    """`scatter` for GPUs, where XLA's own adds in whatever order its atomics land.
-
-    Every element visits the windows that hold it, and collects from those that it won.
-    """
+def _scatter_in_a_loop(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> jax.Array:
+    """Every element visits the windows that hold it, and collects from those that it won."""
     shape = geometry.in_shape(dy.shape)
     owners = [tables.owners(axis) for axis in geometry.axes]
     winners = _coordinates(offsets, geometry)
@@ -86,7 +139,7 @@ def scatter_in_order(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry) -
     return lax.fori_loop(np.int32(0), visits, collect, dx).astype(dy.dtype)
 
 
-def locate(offsets: jax.Array, *, geometry: Geometry) -> jax.Array:
+def locate(offsets: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array:
     indices = jnp.zeros_like(offsets, np.int32)
     for axis, position in zip(geometry.axes, _coordinates(offsets, geometry), strict=True):
         indices = indices * axis.size + position
@@ -112,13 +165,13 @@ def _last_writers(indices: jax.Array, geometry: Geometry) -> jax.Array:
     return lax.scatter_max(writers, indices[..., None], order, numbers, mode=_DROP)
 
 
-def unpool(y: jax.Array, indices: jax.Array, *, geometry: Geometry) -> jax.Array:
+def unpool(y: jax.Array, indices: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array:
     writers = _last_writers(_flatten(indices, geometry), geometry)
     x = _take(_flatten(y, geometry), [writers], geometry.dims[:1])
     return x.reshape(geometry.in_shape(y.shape))
 
 
-def pick(x: jax.Array, indices: jax.Array, *, geometry: Geometry) -> jax.Array:
+def pick(x: jax.Array, indices: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array:
     flat, dims = _flatten(indices, geometry), geometry.dims[:1]
     order = lax.broadcasted_iota(np.int32, flat.shape, dims[0])
     is_last = _take(_last_writers(flat, geometry), [flat], dims) == order

@@ -1,11 +1,13 @@
-"""Extrema and sums in `lax`, one axis at a time.
+"""The ways to reduce windows in `lax`, whatever is being reduced.
 
-Going from the last axis to the first keeps the row-major tie rule. No program grows with the
-window.
+Only small windows are unrolled, so no program grows with the window.
 """
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -14,64 +16,23 @@ import numpy as np
 from jax import lax
 from jax.lax import reduce_window  # bound now, so that `jaxpool.patch()` does not reach it
 
-from jaxpool._backends.activation import activate, has_slope
 from jaxpool._backends.xla import tables
-from jaxpool._geometry import Axis, Divisor, Geometry, Taps, is_static
+from jaxpool._geometry import Axis, Geometry, Size, is_static
 
-Arrays = Sequence[jax.Array]
 Combine = Callable[[Any, Any], Any]
+
+MAX_UNROLLED_TAPS = 27  # 3x3x3; more are slow to compile
+# Up to here, overlapping windows take one pass and no temporary memory, as in `lax`. Larger ones
+# take a pass for each axis, at the sum of their sides rather than the product.
+MAX_JOINT_TAPS = 255
 
 
 def accumulator_dtype(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
 
 
-def _slides(axis: Axis) -> bool:
-    """Whether `reduce_window` suits the axis: it would do work for every tap in padding."""
-    if axis.adaptive or axis.out == 1:
-        return False
-    if is_static(*axis.fields) and max(axis.pad_low, axis.overhang) > axis.size:
-        return False
-    return all(not is_static(pad) or pad >= 0 for pad in (axis.pad_low, axis.pad_high))
-
-
-def _slide(operands: Any, fills: Any, combine: Combine, dim: int, axis: Axis) -> Any:
-    rank = jax.tree.leaves(operands)[0].ndim
-
-    def at_dim(value: Any, elsewhere: Any = 1) -> list[Any]:
-        return [value if d == dim else elsewhere for d in range(rank)]
-
-    padding = at_dim((axis.pad_low, jax.core.max_dim(axis.overhang, 0)), (0, 0))
-    window, strides, dilation = map(at_dim, (axis.window, axis.stride, axis.dilation))
-    return reduce_window(operands, fills, combine, window, strides, padding, None, dilation)
-
-
-def _reduce_runs(operands: Any, fills: Any, combine: Combine, dim: int, runs: tables.Runs) -> Any:
-    """Combines the elements of each run. The filler, one past the end, stands for `fills`."""
-    table = runs.table()
-
-    def take(x: jax.Array, fill: Any) -> jax.Array:
-        edge = [(0, int(d == dim), 0) for d in range(x.ndim)]
-        return jnp.take(lax.pad(x, fill, edge), table, dim, mode="clip")
-
-    return lax.reduce(jax.tree.map(take, operands, fills), fills, combine, (dim + 1,))
-
-
-def _reduce_axis(operands: Any, fills: Any, combine: Combine, dim: int, axis: Axis) -> Any:
-    if axis.is_global:
-        reduced = lax.reduce(operands, fills, combine, (dim,))
-        return jax.tree.map(lambda x: jnp.expand_dims(x, dim), reduced)
-    if _slides(axis):
-        return _slide(operands, fills, combine, dim, axis)
-    return _reduce_runs(operands, fills, combine, dim, tables.members(axis))
-
-
-def _last_to_first(geometry: Geometry) -> list[tuple[int, Axis]]:
-    return list(zip(geometry.dims, geometry.axes, strict=True))[::-1]
-
-
 def worst(dtype: np.dtype, minimum: bool) -> np.ndarray:
-    """The result of a window with no real element."""
+    """The extremum of a window with no real element."""
     if jnp.issubdtype(dtype, jnp.integer):
         limits: Any = jnp.iinfo(dtype)
     elif np.isinf(np.array(np.inf).astype(dtype)):
@@ -81,95 +42,125 @@ def worst(dtype: np.dtype, minimum: bool) -> np.ndarray:
     return np.array(limits.max if minimum else limits.min, dtype)
 
 
-def _beats(a: jax.Array, b: jax.Array, minimum: bool) -> jax.Array:
-    return (a < b if minimum else a > b) | ((a != a) & (b == b))
+def slides(axis: Axis) -> bool:
+    """Whether to walk every tap. Bins have none to walk, and vast padding has too many."""
+    if axis.adaptive:
+        return False
+    if not is_static(*axis.fields):
+        return all(not is_static(pad) or pad >= 0 for pad in (axis.pad_low, axis.pad_high))
+    real = axis.end + min(axis.pad_low, 0)
+    return real > 0 and max(axis.pad_low, axis.overhang) <= max(axis.size, axis.out)
 
 
-def _winners(x: jax.Array, geometry: Geometry, minimum: bool) -> tuple[jax.Array, jax.Array]:
-    """Each window's winner and its offset, which means nothing in a window that has none."""
-
-    def combine(a: Arrays, b: Arrays) -> tuple[jax.Array, ...]:
-        b_wins = _beats(b[0], a[0], minimum) | (~_beats(a[0], b[0], minimum) & (b[1] < a[1]))
-        return lax.select(b_wins, b[0], a[0]), lax.select(b_wins, b[1], a[1])
-
-    if is_static(geometry.in_pixels) and geometry.in_pixels >= 2**32:
-        raise ValueError("jaxpool: the XLA path needs the pooled axes to hold under 2^32 elements")
-    # Padding carries the last offset of all, so it loses every tie.
-    fills = worst(x.dtype, minimum), np.array(2**32 - 1, np.uint32)
-    offsets = jnp.zeros_like(x, np.uint32)
-    weight = jnp.uint32(1)
-    for dim, axis in _last_to_first(geometry):
-        rank = lax.broadcasted_iota(np.uint32, x.shape, dim) // axis.dilation
-        x, offsets = _reduce_axis((x, offsets + rank * weight), fills, combine, dim, axis)
-        first_rank = (tables.members(axis).first // axis.dilation).astype(np.uint32)
-        offsets -= tables.along(first_rank, dim, x.ndim) * weight
-        weight *= jnp.asarray(axis.radix).astype(np.uint32)
-    return x, offsets
+def has_phases(axis: Axis) -> bool:
+    """Whether the axis can be cut into blocks of one stride, each held by the same taps."""
+    if not is_static(*axis.fields) or not slides(axis):
+        return False
+    return axis.dilation == 1 and axis.stride <= axis.size and 0 <= axis.pad_low <= axis.size
 
 
-def extremum(
-    x: jax.Array, *, geometry: Geometry, minimum: bool, activation: str | None
-) -> jax.Array:
-    if not all(map(_slides, geometry.axes)):
-        # `lax.reduce` goes in any order, so only offsets can tell which zero of a tie came first.
-        return activate(_winners(x, geometry, minimum)[0], activation)
-
-    def combine(a: jax.Array, b: jax.Array) -> jax.Array:
-        return lax.select(_beats(b, a, minimum), b, a)  # `lax.max` may drop a NaN
-
-    for dim, axis in _last_to_first(geometry):
-        x = _slide(x, worst(x.dtype, minimum), combine, dim, axis)
-    return activate(x, activation)
+def is_unrollable(geometry: Geometry) -> bool:
+    is_simple = all(is_static(*axis.fields) and slides(axis) for axis in geometry.axes)
+    return is_simple and geometry.taps <= MAX_UNROLLED_TAPS
 
 
-def extremum_offsets(
-    x: jax.Array, *, geometry: Geometry, minimum: bool, activation: str | None
-) -> tuple[jax.Array, jax.Array]:
-    y, offsets = _winners(x, geometry, minimum)
-    wins = [
-        tables.along(tables.members(axis).length > 0, dim, x.ndim)
-        for dim, axis in _last_to_first(geometry)
-    ]
-    if activation:
-        wins.append(has_slope(y, activation))
-    offsets = jnp.where(functools.reduce(jnp.logical_and, wins), offsets, np.uint32(2**32 - 1))
-    return activate(y, activation), offsets.astype(geometry.offset_dtype)
+def takes_one_pass(geometry: Geometry) -> bool:
+    if not all(map(slides, geometry.axes)) or not is_static(geometry.taps):
+        return False
+    return geometry.taps <= MAX_JOINT_TAPS or not any(axis.overlaps for axis in geometry.axes)
 
 
-def _divide(y: jax.Array, geometry: Geometry, divisor: Divisor) -> jax.Array:
-    if divisor == Divisor():
-        return y
-    total = jnp.asarray(divisor.factor, y.dtype)
-    if divisor.taps != Taps.NONE:
-        for dim, axis in _last_to_first(geometry):
-            total *= tables.along(tables.divisors(axis, divisor.taps), dim, y.ndim).astype(y.dtype)
-    return y / total
+def reduce(x: jax.Array, fill: Any, combine: Combine, geometry: Geometry) -> jax.Array:
+    """Each window's elements, combined in no particular order."""
+    if geometry.is_global:
+        return _reduce_whole_axes(x, fill, combine, geometry.dims)
+    if takes_one_pass(geometry):
+        return slide(x, fill, combine, dict(geometry.by_dim))
+    for dim, axis in reversed(geometry.by_dim):
+        x = reduce_axis(x, fill, combine, dim, axis)
+    return x
 
 
-def windowed_sum(
-    x: jax.Array, *, geometry: Geometry, divisor: Divisor, activation: str | None
-) -> jax.Array:
-    y = x.astype(accumulator_dtype(x.dtype))
-    for dim, axis in _last_to_first(geometry):
-        y = _reduce_axis(y, np.zeros((), y.dtype), lax.add, dim, axis)
-    return activate(_divide(y, geometry, divisor).astype(x.dtype), activation)
+def reduce_axis(operands: Any, fills: Any, combine: Combine, dim: int, axis: Axis) -> Any:
+    if axis.is_global:
+        return _reduce_whole_axes(operands, fills, combine, (dim,))
+    if slides(axis):
+        return slide(operands, fills, combine, {dim: axis})
+    return reduce_runs(operands, fills, combine, dim, tables.members(axis))
 
 
-def spread(dy: jax.Array, *, geometry: Geometry, divisor: Divisor) -> jax.Array:
-    dx = _divide(dy.astype(accumulator_dtype(dy.dtype)), geometry, divisor)
-    zero = np.zeros((), dx.dtype)
-    for dim, axis in _last_to_first(geometry):
-        if axis.is_global:
-            dx = jnp.broadcast_to(dx, (*dx.shape[:dim], axis.size, *dx.shape[dim + 1 :]))
-        elif _slides(axis) and axis.stride in (1, 2):
-            # With zeros between and around the cotangents, the transpose is a sum of stride 1.
-            # At longer strides, most of that sum would be of zeros.
-            edges = axis.extent - 1 - axis.pad_low, axis.extent - 1 - axis.overhang
-            spacing = [(*edges, axis.stride - 1) if d == dim else (0, 0, 0) for d in range(dx.ndim)]
-            dx = lax.pad(dx, zero, spacing)
-            dx = _slide(
-                dx, zero, lax.add, dim, Axis.sliding(dx.shape[dim], axis.window, 1, axis.dilation)
-            )
-        else:
-            dx = _reduce_runs(dx, zero, lax.add, dim, tables.owners(axis))
-    return dx.astype(dy.dtype)
+def _reduce_whole_axes(operands: Any, fills: Any, combine: Combine, dims: tuple[int, ...]) -> Any:
+    reduced = lax.reduce(operands, fills, combine, dims)
+    return jax.tree.map(lambda y: lax.expand_dims(y, dims), reduced)
+
+
+def reduce_runs(operands: Any, fills: Any, combine: Combine, dim: int, runs: tables.Runs) -> Any:
+    """Combines the elements of each run. The filler, one past the end, stands for `fills`."""
+    table = runs.table()
+
+    def take(x: jax.Array, fill: Any) -> jax.Array:
+        return jnp.take(shifted(x, fill, dim, 0, x.shape[dim] + 1), table, dim, mode="clip")
+
+    return lax.reduce(jax.tree.map(take, operands, fills), fills, combine, (dim + 1,))
+
+
+def shifted(x: jax.Array, fill: Any, dim: int, by: Size, size: Size) -> jax.Array:
+    """`x` moved up along `dim`, then cut or filled to `size`."""
+    high = size - by - x.shape[dim]
+    if is_static(by, high, size):  # XLA may take a negative pad for the padding of a later window
+        start = min(max(-by, 0), x.shape[dim])
+        x = lax.slice_in_dim(x, start, max(x.shape[dim] + min(high, 0), start), axis=dim)
+        by = min(max(by, 0), size)
+        high = size - by - x.shape[dim]
+    if by == 0 and high == 0:
+        return x
+    return lax.pad(x, fill, [(by, high, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)])
+
+
+def _without_crop(x: jax.Array, dim: int, axis: Axis) -> tuple[jax.Array, Axis]:
+    if not is_static(*axis.fields):
+        return x, axis
+    x = lax.slice_in_dim(x, max(-axis.pad_low, 0), axis.end, axis=dim)
+    low, high = max(axis.pad_low, 0), max(axis.pad_high, 0)
+    return x, dataclasses.replace(axis, size=x.shape[dim], pad_low=low, pad_high=high)
+
+
+def slide(operands: Any, fills: Any, combine: Combine, axes: Mapping[int, Axis]) -> Any:
+    """One `reduce_window`, over axes that `slides` allows."""
+    arrays, tree = jax.tree.flatten(operands)
+    every = [Axis(size, size) for size in arrays[0].shape]
+    for dim, axis in axes.items():
+        cropped = [_without_crop(x, dim, axis) for x in arrays]
+        arrays, every[dim] = [x for x, _ in cropped], cropped[0][1]
+    results = reduce_window(
+        jax.tree.unflatten(tree, arrays),
+        fills,
+        combine,
+        [axis.window for axis in every],
+        [axis.stride for axis in every],
+        [(axis.pad_low, axis.pad_high_with_overhang) for axis in every],
+        window_dilation=[axis.dilation for axis in every],
+    )
+    for dim, axis in axes.items():  # two symbolic sizes may be equal and yet be spelled apart
+        respell = functools.partial(shifted, dim=dim, by=0, size=axis.out)
+        results = jax.tree.map(respell, results, fills)
+    return results
+
+
+def unrolled_taps(x: jax.Array, fill: Any, geometry: Geometry) -> Iterator[jax.Array]:
+    """For each tap, in row-major order, what it holds in every window."""
+    for dim, axis in geometry.by_dim:
+        x, axis = _without_crop(x, dim, axis)
+        x = shifted(x, fill, dim, axis.pad_low, axis.span)
+    for taps in itertools.product(*(range(axis.window) for axis in geometry.axes)):
+        starts, limits, strides = [0] * x.ndim, list(x.shape), [1] * x.ndim
+        for tap, (dim, axis) in zip(taps, geometry.by_dim, strict=True):
+            starts[dim], strides[dim] = tap * axis.dilation, axis.stride
+            limits[dim] = starts[dim] + (axis.out - 1) * axis.stride + 1
+        yield lax.slice(x, starts, limits, strides)
+
+
+def row_major_positions(like: jax.Array, geometry: Geometry, dtype: Any) -> jax.Array:
+    """Each pixel's number, shaped to broadcast against `like`."""
+    shape = [size if dim in geometry.dims else 1 for dim, size in enumerate(like.shape)]
+    return lax.iota(dtype, math.prod(shape)).reshape(shape)

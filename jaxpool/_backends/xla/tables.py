@@ -94,11 +94,24 @@ def owners(axis: Axis) -> Runs:
     return Runs(xp.where(length > 0, first, 0), length, step, longest, axis.out)
 
 
-def window_divisors(geometry: Geometry, counted: Taps, rank: int, dtype: np.dtype) -> jax.Array:
-    """How many taps each window counts, shaped to broadcast against the pool's result."""
-    product = jnp.ones((1,) * rank, dtype)
-    for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
-        product *= along(divisors(axis, counted), dim, rank).astype(dtype)
+def skipped_taps(geometry: Geometry, rank: int) -> Any:
+    """The row-major number of each window's first real tap, shaped to broadcast against `y`."""
+    skipped: Any = np.int32(0)
+    for dim, axis in geometry.by_dim:
+        skipped = skipped * np.int32(axis.window)
+        if axis.pad_low > 0:
+            padding = np.maximum(axis.pad_low - np.arange(axis.out) * axis.stride, 0)
+            skipped = skipped + along(ceil_div(padding, axis.dilation).astype(np.int32), dim, rank)
+    return skipped
+
+
+def window_divisors(geometry: Geometry, counted: Taps, rank: int, dtype: np.dtype) -> Any:
+    """How many taps each window counts: one number, or an array that broadcasts against `y`."""
+    product: Any = 1
+    for dim, axis in geometry.by_dim:
+        own = divisors(axis, counted)
+        is_uniform = isinstance(own, np.ndarray) and own.min() == own.max()
+        product = product * (int(own[0]) if is_uniform else along(own, dim, rank).astype(dtype))
     return product
 
 

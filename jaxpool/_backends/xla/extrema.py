@@ -1,0 +1,137 @@
+"""Maxima and minima in `lax`, and their offsets.
+
+XLA's CPU library drops NaN from `lax.max`, elementwise or in a reduction, wherever it takes one
+over. So this compares and selects, which the library leaves alone, or else carries the NaN beside
+the maximum.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._backends.activation import clamp, has_slope
+from jaxpool._backends.xla import reductions, tables
+from jaxpool._backends.xla.style import Style
+from jaxpool._geometry import Geometry, is_static
+
+_NO_WINNER = np.array(2**32 - 1, np.uint32)
+_EXACT_IN_FLOAT32 = 2**24
+
+
+def extremum(
+    x: jax.Array, *, geometry: Geometry, minimum: bool, activation: str | None, style: Style
+) -> jax.Array:
+    if style.unrolls and reductions.is_unrollable(geometry):
+        return clamp(_best(_taps(x, geometry, minimum), minimum), activation)
+    y = _plain(x, geometry, minimum)
+    if style.may_drop_nan and jnp.issubdtype(x.dtype, jnp.floating) and _library_may_run(geometry):
+        nans = _zero_or_nan(x, geometry)
+        y = (y.astype(nans.dtype) - nans).astype(x.dtype)
+    return clamp(y, activation)
+
+
+def _plain(x: jax.Array, geometry: Geometry, minimum: bool) -> jax.Array:
+    combine = lax.min if minimum else lax.max
+    return reductions.reduce(x, reductions.worst(x.dtype, minimum), combine, geometry)
+
+
+def _library_may_run(geometry: Geometry) -> bool:
+    """It takes any reduction whose windows do not overlap."""
+    overlapping = [reductions.slides(axis) and axis.overlaps for axis in geometry.axes]
+    return not (any if reductions.takes_one_pass(geometry) else all)(overlapping)
+
+
+def _zero_or_nan(x: jax.Array, geometry: Geometry) -> jax.Array:
+    """NaN for each window that holds one, in arithmetic that stays in the library's fusion."""
+    x = x.astype(reductions.accumulator_dtype(x.dtype))
+    return 0 / (1 + reductions.reduce(x * x, np.zeros((), x.dtype), lax.add, geometry))
+
+
+def _taps(x: jax.Array, geometry: Geometry, minimum: bool) -> list[jax.Array]:
+    return list(reductions.unrolled_taps(x, reductions.worst(x.dtype, minimum), geometry))
+
+
+def _best(taps: Sequence[jax.Array], minimum: bool) -> jax.Array:
+    def better(a: jax.Array, b: jax.Array) -> jax.Array:
+        return lax.select((b < a if minimum else b > a) | (b != b), b, a)
+
+    return functools.reduce(better, taps)
+
+
+def extremum_offsets(
+    x: jax.Array, *, geometry: Geometry, minimum: bool, activation: str | None, style: Style
+) -> tuple[jax.Array, jax.Array]:
+    pixels = geometry.in_pixels
+    if geometry.is_global and style.on_cpu and is_static(pixels) and pixels < _EXACT_IN_FLOAT32:
+        y, offsets = _winners_by_search(x, geometry, minimum)
+    elif reductions.is_unrollable(geometry) and geometry.offsets_count_taps:
+        y, offsets = _winners_unrolled(x, geometry, minimum)
+    else:
+        y, offsets = _winners_axis_by_axis(x, geometry, minimum)
+    for dim, axis in geometry.by_dim:
+        has_members = tables.members(axis).length > 0
+        if not (isinstance(has_members, np.ndarray) and has_members.all()):
+            offsets = jnp.where(tables.along(has_members, dim, x.ndim), offsets, _NO_WINNER)
+    if activation:
+        offsets = jnp.where(has_slope(y, activation), offsets, _NO_WINNER)
+    return clamp(y, activation), offsets.astype(geometry.offset_dtype)
+
+
+# Each of these gives the winners, and offsets that mean nothing where a window has no element.
+
+
+def _winners_unrolled(
+    x: jax.Array, geometry: Geometry, minimum: bool
+) -> tuple[jax.Array, jax.Array]:
+    taps = _taps(x, geometry, minimum)
+    y = _best(taps, minimum)
+    first = jnp.zeros_like(y, np.int32)
+    for number, tap in reversed(list(enumerate(taps))):
+        first = jnp.where((tap == y) | (tap != tap), np.int32(number), first)
+    # Padding comes first only among the worst of values, where the first real element ties.
+    return y, jnp.maximum(first - tables.skipped_taps(geometry, x.ndim), 0).astype(np.uint32)
+
+
+def _winners_by_search(
+    x: jax.Array, geometry: Geometry, minimum: bool
+) -> tuple[jax.Array, jax.Array]:
+    """Two plain reductions, which a CPU runs many times as fast as one over pairs."""
+    y = _plain(x, geometry, minimum)
+    pixels = np.float32(geometry.in_pixels)
+    positions = reductions.row_major_positions(x, geometry, np.float32)
+    keys = jnp.where(x != x, positions - pixels, jnp.where(x == y, positions, pixels))
+    first = _plain(keys, geometry, minimum=True)
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        y = jnp.where(first < 0, np.array(np.nan, x.dtype), y)
+    return y, jnp.where(first < 0, first + pixels, first).astype(np.uint32)
+
+
+def _winners_axis_by_axis(
+    x: jax.Array, geometry: Geometry, minimum: bool
+) -> tuple[jax.Array, jax.Array]:
+    """From the last axis to the first, which keeps the row-major tie rule."""
+
+    def beats(a: jax.Array, b: jax.Array) -> jax.Array:
+        return (a < b if minimum else a > b) | ((a != a) & (b == b))
+
+    def combine(a: Sequence[jax.Array], b: Sequence[jax.Array]) -> tuple[jax.Array, ...]:
+        b_wins = beats(b[0], a[0]) | (~beats(a[0], b[0]) & (b[1] < a[1]))
+        return lax.select(b_wins, b[0], a[0]), lax.select(b_wins, b[1], a[1])
+
+    if is_static(geometry.in_pixels) and geometry.in_pixels >= 2**32:
+        raise ValueError("jaxpool: the XLA path needs the pooled axes to hold under 2^32 elements")
+    # Padding carries the last offset of all, so it loses every tie.
+    fills = reductions.worst(x.dtype, minimum), _NO_WINNER
+    offsets = jnp.zeros_like(x, np.uint32)
+    weight = jnp.uint32(1)
+    for dim, axis in reversed(geometry.by_dim):
+        rank = lax.broadcasted_iota(np.uint32, x.shape, dim) // axis.dilation
+        x, offsets = reductions.reduce_axis((x, offsets + rank * weight), fills, combine, dim, axis)
+        first_rank = (tables.members(axis).first // axis.dilation).astype(np.uint32)
+        offsets -= tables.along(first_rank, dim, x.ndim) * weight
+        weight *= jnp.asarray(axis.radix).astype(np.uint32)
+    return x, offsets

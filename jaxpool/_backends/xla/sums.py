@@ -1,0 +1,114 @@
+"""Windowed sums in `lax`, and their transpose."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpool._backends.activation import clamp
+from jaxpool._backends.xla import reductions, tables
+from jaxpool._backends.xla.reductions import accumulator_dtype, shifted
+from jaxpool._backends.xla.style import Style
+from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps, ceil_div, is_static
+
+_MAX_GATHERED_WINDOWS = 8  # a table of more would take too many times the array's memory
+
+
+def windowed_sum(
+    x: jax.Array, *, geometry: Geometry, divisor: Divisor, activation: str | None, style: Style
+) -> jax.Array:
+    sums = _add_up(x.astype(accumulator_dtype(x.dtype)), geometry, style)
+    return clamp(_divide(sums, geometry, divisor, style).astype(x.dtype), activation)
+
+
+def _add_up(x: jax.Array, geometry: Geometry, style: Style) -> jax.Array:
+    zero = np.zeros((), x.dtype)
+    if style.unrolls and reductions.is_unrollable(geometry):
+        return functools.reduce(lax.add, reductions.unrolled_taps(x, zero, geometry))
+    return reductions.reduce(x, zero, lax.add, geometry)
+
+
+def _divide(y: jax.Array, geometry: Geometry, divisor: Divisor, style: Style) -> jax.Array:
+    if divisor == PLAIN_SUM:
+        return y
+    counts = (
+        1
+        if divisor.taps == Taps.NONE
+        else tables.window_divisors(geometry, divisor.taps, y.ndim, y.dtype)
+    )
+    divisors = jnp.asarray(counts * abs(divisor.factor), y.dtype)
+    y = -y if divisor.factor < 0 else y
+    is_power_of_two = isinstance(counts, int) and math.frexp(counts * abs(divisor.factor))[0] == 0.5
+    if is_power_of_two or style.is_exported:
+        return y / divisors
+    # XLA would multiply by the reciprocal, and the mean of 41 ones would not be 1. It cannot see
+    # that this is still the divisor.
+    divisors = jnp.maximum(divisors, -jnp.abs(y))
+    quotients = y / divisors
+    if style.on_cpu:
+        return quotients
+    refined = quotients + (y - quotients * divisors) / divisors  # accelerators divide roughly
+    return jnp.where(jnp.isfinite(refined), refined, quotients)
+
+
+def spread(dy: jax.Array, *, geometry: Geometry, divisor: Divisor, style: Style) -> jax.Array:
+    dx = _divide(dy.astype(accumulator_dtype(dy.dtype)), geometry, divisor, style)
+    mirrored = tuple(filter(None, (_mirrored(axis) for axis in geometry.axes if axis.stride == 1)))
+    if len(mirrored) == len(geometry.axes) and not geometry.is_global:
+        return _add_up(dx, Geometry(geometry.dims, mirrored), style).astype(dy.dtype)
+    for dim, axis in reversed(geometry.by_dim):
+        dx = _spread_axis(dx, dim, axis, style)
+    return dx.astype(dy.dtype)
+
+
+def _mirrored(axis: Axis) -> Axis | None:
+    """The transpose of a sum is a sum of stride 1, over cotangents that lie `stride` apart."""
+    if not reductions.slides(axis) or (is_static(axis.pad_high) and axis.pad_high < 0):
+        return None
+    size = (axis.out - 1) * axis.stride + 1
+    low, high = axis.extent - 1 - axis.pad_low, axis.size + axis.pad_low - size
+    mirrored = Axis(size, axis.size, axis.window, 1, axis.dilation, low, high)
+    return mirrored if is_static(*axis.fields) or reductions.slides(mirrored) else None
+
+
+def _spread_axis(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.Array:
+    zero = np.zeros((), dy.dtype)
+    if axis.is_global:
+        return jnp.broadcast_to(dy, (*dy.shape[:dim], axis.size, *dy.shape[dim + 1 :]))
+    if reductions.has_phases(axis):
+        return _spread_by_phase(dy, dim, axis, style)
+    owners = tables.owners(axis)
+    is_brief = is_static(owners.longest) and owners.longest <= _MAX_GATHERED_WINDOWS
+    if is_brief or not (mirrored := _mirrored(axis)):
+        return reductions.reduce_runs(dy, zero, lax.add, dim, owners)
+    spacing = [(0, 0, axis.stride - 1 if d == dim else 0) for d in range(dy.ndim)]
+    return _add_up(lax.pad(dy, zero, spacing), Geometry((dim,), (mirrored,)), style)
+
+
+def _spread_by_phase(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.Array:
+    """Cuts the axis into blocks of one stride.
+
+    The last `whole` windows to start hold all of a block, and the one before them its first `part`
+    elements. So the work and the memory are those of one sum over `dy`.
+    """
+    zero = np.zeros((), dy.dtype)
+    whole, part = divmod(axis.window, axis.stride)
+    blocks = ceil_div(axis.end + axis.pad_low, axis.stride)
+    shape = (*dy.shape[:dim], blocks, axis.stride, *dy.shape[dim + 1 :])
+
+    def in_blocks(values: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(jnp.expand_dims(values, dim + 1), shape)
+
+    if whole > 1:
+        recent = Axis(axis.out, blocks, whole, pad_low=whole - 1, pad_high=blocks - axis.out)
+        dx = in_blocks(_add_up(dy, Geometry((dim,), (recent,)), style))
+    else:
+        dx = in_blocks(shifted(dy, zero, dim, 0, blocks)) if whole else jnp.zeros(shape, dy.dtype)
+    if part:
+        is_held = lax.broadcasted_iota(np.int32, shape, dim + 1) < part
+        dx += jnp.where(is_held, in_blocks(shifted(dy, zero, dim, whole, blocks)), zero)
+    dx = shifted(lax.collapse(dx, dim, dim + 2), zero, dim, -axis.pad_low, axis.end)
+    return shifted(dx, zero, dim, 0, axis.size)
