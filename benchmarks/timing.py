@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 
 import jax
+import numpy as np
 
 from benchmarks.contenders import Contender
 
@@ -20,6 +21,17 @@ def _sample(contender: Contender, calls: int) -> float:
         results = contender.start()
     contender.wait(results)
     return (time.perf_counter() - began) / calls
+
+
+def require_agreement(contenders: Mapping[str, Contender], tolerance: float) -> None:
+    """Raises unless all give the first one's arrays, to within a share of their norms."""
+    results = ((name, c.arrays(c.start())) for name, c in contenders.items())
+    first, expected = next(results)
+    for name, arrays in results:
+        for pair in zip(expected, arrays, strict=True):
+            a, b = (np.asarray(x, np.float32) for x in pair)
+            if not np.linalg.norm(a - b) <= tolerance * np.linalg.norm(a):
+                raise RuntimeError(f"{name} and {first} give different results")
 
 
 def race(contenders: Mapping[str, Contender], rounds: int = _ROUNDS) -> dict[str, float]:

@@ -8,6 +8,7 @@ from jaxpool._api.adaptive import (
     global_max_pool,
 )
 from jaxpool._api.fractional import fractional_max_pool
+from jaxpool._api.gem import gem_pool
 from jaxpool._api.lp import lp_pool
 from jaxpool._api.reduce_window import patch, pool, reduce_window, unpatch
 from jaxpool._api.sliding import avg_pool, max_pool, min_pool, sum_pool
@@ -23,6 +24,7 @@ __all__ = [
     "compat",
     "explain",
     "fractional_max_pool",
+    "gem_pool",
     "global_avg_pool",
     "global_max_pool",
     "lp_pool",

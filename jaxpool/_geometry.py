@@ -17,6 +17,7 @@ Size: TypeAlias = Any  # an int or a symbolic dimension
 Shape: TypeAlias = tuple[Size, ...]
 
 SIZE_LIMIT = 2**31
+PADDING_MODES = ("constant", "wrap", "reflect", "symmetric", "edge")
 
 
 def is_static(*sizes: Size) -> bool:
@@ -29,7 +30,7 @@ def ceil_div(a: Any, b: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Axis:
-    """One pooled axis. The fields, in this order, are also the kernels' `axes` attribute."""
+    """One pooled axis. The fields before `mode` are also the kernels' `axes` attribute."""
 
     size: Size
     out: Size
@@ -39,6 +40,7 @@ class Axis:
     pad_low: Size = 0  # negative padding crops
     pad_high: Size = 0
     adaptive: bool = False
+    mode: str = "constant"  # any other makes the padding real elements, and no kernel sees it
 
     @classmethod
     def sliding(
@@ -49,10 +51,15 @@ class Axis:
         dilation: Size = 1,
         padding: str | tuple[Size, Size] = (0, 0),
         ceil_mode: bool = False,
+        mode: str = "constant",
     ) -> Self:
         """Equal windows `stride` apart. `out` is below 1 if none fits."""
         extent = (window - 1) * dilation + 1
-        if isinstance(padding, str):
+        if padding == "CAUSAL":
+            padding = extent - 1, 0
+        elif padding in ("CIRCULAR", "REFLECT"):
+            padding = (extent - 1) // 2, extent // 2
+        elif isinstance(padding, str):
             needed = (ceil_div(size, stride) - 1) * stride + extent - size
             total = 0 if padding == "VALID" else max_dim(needed, 0)
             low = total - total // 2 if padding == "SAME_LOWER" else total // 2
@@ -65,7 +72,10 @@ class Axis:
             out = max_dim(out, min_dim(ceil_div(slack, stride) + 1, starting_before_end))
         # A symbolic size cannot be checked, so it is bounded, and spelled as `lax` spells it.
         out = out if is_static(out) else max_dim(0, out)
-        return cls(size, out, window, stride, dilation, low, high)
+        is_padded = not is_static(low, high) or max(low, high) > 0
+        return cls(
+            size, out, window, stride, dilation, low, high, mode=mode if is_padded else "constant"
+        )
 
     @classmethod
     def bins(cls, size: Size, out: Size) -> Self:
@@ -85,7 +95,23 @@ class Axis:
 
     @property
     def fields(self) -> tuple[Size, ...]:
-        return tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+        return tuple(getattr(self, field.name) for field in dataclasses.fields(self)[:-1])
+
+    @property
+    def has_mode(self) -> bool:
+        return self.mode != "constant"
+
+    @property
+    def margins(self) -> tuple[Size, Size]:
+        """How many real elements the mode adds at each end."""
+        return (max_dim(self.pad_low, 0), max_dim(self.pad_high, 0)) if self.has_mode else (0, 0)
+
+    @property
+    def padded(self) -> Self:
+        """The same windows, over an axis to which the margins have been added."""
+        low, high = self.margins
+        pads = {"pad_low": self.pad_low - low, "pad_high": self.pad_high - high}
+        return dataclasses.replace(self, size=self.size + low + high, mode="constant", **pads)
 
     @property
     def extent(self) -> Size:
@@ -131,6 +157,8 @@ class Axis:
     @property
     def radix(self) -> Size:
         """The most real elements a window can hold: this axis's base in an offset."""
+        if self.has_mode:
+            return self.padded.radix
         if not is_static(self.size):
             return self.window
         return max_dim(1, min_dim(self.window, ceil_div(self.size, self.dilation)))
@@ -151,6 +179,24 @@ class Geometry:
     def starting_at(self, first: int) -> Self:
         """The same axes, consecutive from dimension `first` on."""
         return dataclasses.replace(self, dims=tuple(range(first, first + len(self.axes))))
+
+    def with_axis(self, dim: int, axis: Axis) -> Self:
+        axes = (axis if own == dim else old for own, old in zip(self.dims, self.axes, strict=True))
+        return dataclasses.replace(self, axes=tuple(axes))
+
+    @property
+    def has_modes(self) -> bool:
+        return any(axis.has_mode for axis in self.axes)
+
+    @property
+    def padded(self) -> Self:
+        return dataclasses.replace(self, axes=tuple(axis.padded for axis in self.axes))
+
+    @property
+    def constant(self) -> Self:
+        """The same windows, with constant padding."""
+        axes = (dataclasses.replace(axis, mode="constant") for axis in self.axes)
+        return dataclasses.replace(self, axes=tuple(axes))
 
     def in_shape(self, like: Shape) -> Shape:
         return self._with_sizes(like, [axis.size for axis in self.axes])

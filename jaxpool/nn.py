@@ -2,7 +2,8 @@
 
 A layer holds the arguments of the function of the same name. It is immutable and hashable, and a
 pytree with no leaves. Like the functions, layers expect channels last: on Equinox's
-`[channels, height, width]`, pass `axes=(1, 2)`.
+`[channels, height, width]`, pass `axes=(1, 2)`. What may be traced, such as a mask, is given to the
+call.
 """
 
 import dataclasses
@@ -14,14 +15,15 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._api import adaptive, fractional, lp, sliding, unpool
-from jaxpool._api.arguments import Arguments, OutputSizes, Padding, Sizes, is_sequence
+from jaxpool._api import adaptive, fractional, gem, lp, sliding, unpool
+from jaxpool._api.arguments import Arguments, OutputSizes, Padding, PaddingMode, Sizes, is_sequence
 
 __all__ = [
     "AdaptiveAvgPool",
     "AdaptiveMaxPool",
     "AvgPool",
     "FractionalMaxPool",
+    "GemPool",
     "GlobalAvgPool",
     "GlobalMaxPool",
     "LpPool",
@@ -59,19 +61,25 @@ class _Layer:
         for name, value in vars(self).items():
             object.__setattr__(self, name, _hashable(value))
 
-    def __call__(self, inputs: ArrayLike, *, key: Any = None) -> Any:
+
+@_layer
+class _Maskable(_Layer):
+    def __call__(
+        self, inputs: ArrayLike, *, where: ArrayLike | None = None, key: Any = None
+    ) -> Any:
         """Pools `inputs`. Equinox passes a `key` to every layer; it is not used."""
-        return type(self)._function(inputs, **vars(self))
+        return type(self)._function(inputs, where=where, **vars(self))
 
 
 @_layer
-class _Sliding(_Layer):
+class _Sliding(_Maskable):
     window_shape: Sizes
     strides: Sizes | None = None
     padding: Padding = "VALID"
     _: KW_ONLY
     dilation: Sizes = 1
     ceil_mode: bool = False
+    padding_mode: PaddingMode = "constant"
 
 
 @_layer
@@ -128,7 +136,7 @@ class LpPool(_Sliding):
 
 
 @_layer
-class AdaptiveMaxPool(_Layer):
+class AdaptiveMaxPool(_Maskable):
     """`jaxpool.adaptive_max_pool` as a layer."""
 
     _function = adaptive.adaptive_max_pool
@@ -139,7 +147,7 @@ class AdaptiveMaxPool(_Layer):
 
 
 @_layer
-class AdaptiveAvgPool(_Layer):
+class AdaptiveAvgPool(_Maskable):
     """`jaxpool.adaptive_avg_pool` as a layer."""
 
     _function = adaptive.adaptive_avg_pool
@@ -148,7 +156,7 @@ class AdaptiveAvgPool(_Layer):
 
 
 @_layer
-class GlobalMaxPool(_Layer):
+class GlobalMaxPool(_Maskable):
     """`jaxpool.global_max_pool` as a layer."""
 
     _function = adaptive.global_max_pool
@@ -158,13 +166,32 @@ class GlobalMaxPool(_Layer):
 
 
 @_layer
-class GlobalAvgPool(_Layer):
+class GlobalAvgPool(_Maskable):
     """`jaxpool.global_avg_pool` as a layer."""
 
     _function = adaptive.global_avg_pool
 
     _: KW_ONLY
     keepdims: bool = False
+
+
+@_layer
+class GemPool(_Layer):
+    """`jaxpool.gem_pool` as a layer. It takes `p` when it is called, and so holds no parameter."""
+
+    _: KW_ONLY
+    eps: float = 1e-6
+    keepdims: bool = False
+
+    def __call__(
+        self,
+        inputs: ArrayLike,
+        p: ArrayLike = 3.0,
+        *,
+        where: ArrayLike | None = None,
+        key: Any = None,
+    ) -> jax.Array:
+        return gem.gem_pool(inputs, p, where=where, **vars(self))
 
 
 @_layer

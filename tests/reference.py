@@ -40,6 +40,18 @@ def sliding(size, window, stride=1, padding=(0, 0), dilation=1, ceil_mode=False)
     return windows
 
 
+def padded_with(mode, size, window, stride, padding, dilation=1, ceil_mode=False):
+    """`sliding`, with padding of real elements unless the mode is "constant"."""
+    windows = sliding(size, window, stride, padding, dilation, ceil_mode)
+    if mode == "constant":
+        return windows
+    low, high = padding
+    line = np.pad(np.arange(size), (max(low, 0), max(high, 0)), mode)
+    line = line[max(-low, 0) : len(line) + min(high, 0)]
+    taps = (line[o * stride :: dilation][:window] for o in range(len(windows)))
+    return [Window(list(own), len(own)) for own in taps]
+
+
 def bins(size, out):
     spans = [range(i * size // out, -(-(i + 1) * size // out)) for i in range(out)]
     return [Window(list(span), len(span)) for span in spans]
@@ -125,6 +137,41 @@ def spread(dy, dims, axes, shape, divisor=1):
         for value, (pixels, padded) in zip(values, _each_window(shape, dims, axes), strict=True):
             dx[pixels] += value / _divisor(divisor, pixels, padded)
     return _from_planes(dx, dims, sizes, shape)
+
+
+def masked_pool(op, x, mask, dims, axes, divisor=1):
+    """Values, indices, and the transpose of the derivative. `op` is "max", "min" or "sum"."""
+    planes = _to_planes(x, dims).astype(np.float64)
+    valid = _to_planes(np.broadcast_to(mask, x.shape), dims).astype(bool)
+    columns = np.arange(planes.shape[1])
+    values, indices, terms = [], [], []
+    for pixels, padded in _each_window(x.shape, dims, axes):
+        own, present = planes[pixels], valid[pixels]
+        if op == "sum":
+            count = present.sum(0)
+            counts = {"real": count, "padded": count + padded - pixels.size}
+            weights = present / (np.maximum(counts[divisor], 1) if divisor in counts else divisor)
+        else:
+            rank = np.where(np.isnan(own), 0, own if op == "min" else -own)
+            order = np.lexsort([rank, ~np.isnan(own), ~present], axis=0)
+            weights = (np.arange(pixels.size)[:, None] == order[:1]) & present
+        with np.errstate(invalid="ignore"):
+            total = np.where(weights != 0, own * weights, 0).sum(0)
+        nothing = {"max": -np.inf, "min": np.inf, "sum": 0}[op]
+        values.append(np.where(present.any(0), total, nothing))
+        indices.append(((pixels[:, None] + 1) * (weights != 0)).sum(0) - 1)
+        terms.append((pixels, weights))
+
+    def pull_back(dy):
+        dx = np.zeros_like(planes)
+        for row, (pixels, weights) in zip(_to_planes(dy, dims), terms, strict=True):
+            with np.errstate(invalid="ignore"):
+                shares = np.where(weights != 0, weights * row.astype(np.float64), 0)
+                np.add.at(dx, (pixels[:, None], columns), shares)
+        return _from_planes(dx, dims, [x.shape[dim] for dim in dims], x.shape)
+
+    sizes = [len(axis) for axis in axes]
+    return *(_from_planes(np.array(a), dims, sizes, x.shape) for a in (values, indices)), pull_back
 
 
 def survivors(indices, dims, sizes):

@@ -11,13 +11,17 @@ from jaxpool._core import dispatch
 from jaxpool._geometry import Divisor, Taps
 
 
+class _Options(Options, total=False):
+    where: ArrayLike | None
+
+
 @overload
 def adaptive_max_pool(
     inputs: ArrayLike,
     output_shape: OutputSizes,
     *,
     return_indices: Literal[False] = False,
-    **options: Unpack[Options],
+    **options: Unpack[_Options],
 ) -> jax.Array: ...
 @overload
 def adaptive_max_pool(
@@ -25,7 +29,7 @@ def adaptive_max_pool(
     output_shape: OutputSizes,
     *,
     return_indices: Literal[True],
-    **options: Unpack[Options],
+    **options: Unpack[_Options],
 ) -> WithIndices: ...
 @overload
 def adaptive_max_pool(
@@ -33,7 +37,7 @@ def adaptive_max_pool(
     output_shape: OutputSizes,
     *,
     return_indices: bool,
-    **options: Unpack[Options],
+    **options: Unpack[_Options],
 ) -> jax.Array | WithIndices: ...
 def adaptive_max_pool(
     inputs: ArrayLike,
@@ -41,6 +45,7 @@ def adaptive_max_pool(
     *,
     axes: Sizes | None = None,
     return_indices: bool = False,
+    where: ArrayLike | None = None,
     backend: str = "auto",
 ) -> jax.Array | WithIndices:
     """The maximum of each of a given number of bins.
@@ -55,6 +60,7 @@ def adaptive_max_pool(
             before the last. With an integer `output_shape`, all but the first and the last: of an
             unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
         return_indices: Whether to return where each winner lies, too.
+        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -65,7 +71,9 @@ def adaptive_max_pool(
         >>> jaxpool.adaptive_max_pool(jnp.array([1, 2, 9, 4, 5]), 2, axes=0)
         Array([9, 9], dtype=int32)
     """
-    return _max(Arguments("adaptive_max_pool"), inputs, output_shape, axes, return_indices, backend)
+    return _max(
+        Arguments("adaptive_max_pool"), inputs, where, output_shape, axes, return_indices, backend
+    )
 
 
 def adaptive_avg_pool(
@@ -73,6 +81,7 @@ def adaptive_avg_pool(
     output_shape: OutputSizes,
     *,
     axes: Sizes | None = None,
+    where: ArrayLike | None = None,
     backend: str = "auto",
 ) -> jax.Array:
     """The mean of each of a given number of bins.
@@ -86,6 +95,7 @@ def adaptive_avg_pool(
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(output_shape)` axes
             before the last. With an integer `output_shape`, all but the first and the last: of an
             unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -96,11 +106,16 @@ def adaptive_avg_pool(
         >>> jaxpool.adaptive_avg_pool(jnp.ones((2, 13, 9, 8)), (7, None)).shape
         (2, 7, 9, 8)
     """
-    return _average(Arguments("adaptive_avg_pool"), inputs, output_shape, axes, backend)
+    return _average(Arguments("adaptive_avg_pool"), inputs, where, output_shape, axes, backend)
 
 
 def global_max_pool(
-    inputs: ArrayLike, *, axes: Sizes | None = None, keepdims: bool = False, backend: str = "auto"
+    inputs: ArrayLike,
+    *,
+    axes: Sizes | None = None,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+    backend: str = "auto",
 ) -> jax.Array:
     """The maximum over whole axes.
 
@@ -111,6 +126,7 @@ def global_max_pool(
         axes: The pooled axes. By default, all but the first and the last: of an unbatched image,
             or under `vmap`, that is the width alone, so pass `axes=(-3, -2)` there.
         keepdims: Whether the pooled axes stay, with size 1.
+        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -121,11 +137,16 @@ def global_max_pool(
         Array([[6, 7]], dtype=int32)
     """
     check = Arguments("global_max_pool")
-    return _squeezed(check, _max(check, inputs, 1, axes, False, backend), axes, keepdims)
+    return _squeezed(check, _max(check, inputs, where, 1, axes, False, backend), axes, keepdims)
 
 
 def global_avg_pool(
-    inputs: ArrayLike, *, axes: Sizes | None = None, keepdims: bool = False, backend: str = "auto"
+    inputs: ArrayLike,
+    *,
+    axes: Sizes | None = None,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+    backend: str = "auto",
 ) -> jax.Array:
     """The mean over whole axes, added up in float32 or wider and rounded once.
 
@@ -134,6 +155,7 @@ def global_avg_pool(
         axes: The pooled axes. By default, all but the first and the last: of an unbatched image,
             or under `vmap`, that is the width alone, so pass `axes=(-3, -2)` there.
         keepdims: Whether the pooled axes stay, with size 1.
+        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -147,16 +169,23 @@ def global_avg_pool(
         (7, 3)
     """
     check = Arguments("global_avg_pool")
-    return _squeezed(check, _average(check, inputs, 1, axes, backend), axes, keepdims)
+    return _squeezed(check, _average(check, inputs, where, 1, axes, backend), axes, keepdims)
 
 
 def _max(
-    check: Arguments, inputs: ArrayLike, sizes: Any, axes: Any, return_indices: bool, backend: str
+    check: Arguments,
+    inputs: ArrayLike,
+    where: Any,
+    sizes: Any,
+    axes: Any,
+    return_indices: bool,
+    backend: str,
 ) -> Any:
     x = check.array("inputs", inputs, ordered=True)
     geometry = check.bins(x.shape, sizes, axes)
     return dispatch.extremum(
         x,
+        check.mask(where, x.shape),
         function=check.function,
         geometry=geometry,
         backend=check.backend(backend),
@@ -164,10 +193,13 @@ def _max(
     )
 
 
-def _average(check: Arguments, inputs: ArrayLike, sizes: Any, axes: Any, backend: str) -> jax.Array:
+def _average(
+    check: Arguments, inputs: ArrayLike, where: Any, sizes: Any, axes: Any, backend: str
+) -> jax.Array:
     x = check.array("inputs", inputs)
     return dispatch.windowed_sum(
         x,
+        check.mask(where, x.shape),
         function=check.function,
         geometry=check.bins(x.shape, sizes, axes),
         backend=check.backend(backend),

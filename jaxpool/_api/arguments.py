@@ -15,18 +15,18 @@ import numpy as np
 from jaxpool._backends import cudnn
 from jaxpool._backends.activation import ACTIVATIONS
 from jaxpool._backends.choose import BACKENDS
-from jaxpool._geometry import SIZE_LIMIT, Axis, Geometry, Shape, Size, is_static
+from jaxpool._geometry import PADDING_MODES, SIZE_LIMIT, Axis, Geometry, Shape, Size, is_static
 
 Sizes: TypeAlias = int | np.integer | Sequence[int] | np.ndarray
 OutputSizes: TypeAlias = Sizes | Sequence[int | None] | None
 Padding: TypeAlias = str | int | Sequence[int | Sequence[int]] | np.ndarray
+PaddingMode: TypeAlias = str | Sequence[str]
 WithIndices: TypeAlias = tuple[jax.Array, jax.Array]
 
 _MAX_ELEMENTS = 2**48  # beyond any memory, and well short of the overflow at which XLA aborts
 _PADDINGS = ("VALID", "SAME", "SAME_LOWER")
-_PADDING_FORMS = (
-    "'VALID', 'SAME', 'SAME_LOWER', an integer, or per pooled axis an integer or a (low, high) pair"
-)
+_IMPLIED_MODES = {"CIRCULAR": "wrap", "REFLECT": "reflect"}
+_FLAX_PADDINGS = (*_PADDINGS, "CAUSAL", *_IMPLIED_MODES)
 
 
 class Options(TypedDict, total=False):
@@ -164,22 +164,53 @@ class Arguments:
             for i, size in enumerate(self.per_axis(name, value, count, accepts))
         )
 
-    def padding(self, value: Any, count: int) -> tuple[str | tuple[Size, Size], ...]:
+    def padding(
+        self, value: Any, count: int, names: Sequence[str] = _PADDINGS
+    ) -> tuple[str | tuple[Size, Size], ...]:
+        forms = ", ".join(map(repr, names))
+        forms += ", an integer, or per pooled axis an integer or a (low, high) pair"
         if isinstance(value, str):
-            if value.upper() not in _PADDINGS:
-                self.reject("padding", value, _PADDING_FORMS)
+            if value.upper() not in names:
+                self.reject("padding", value, forms)
             return (value.upper(),) * count
         pairs = []
-        for entry in self.per_axis("padding", value, count, _PADDING_FORMS):
+        for entry in self.per_axis("padding", value, count, forms):
             sides = tuple(entry) if is_sequence(entry) else (entry, entry)
             if len(sides) != 2:
-                self.reject("padding", value, _PADDING_FORMS)
+                self.reject("padding", value, forms)
             low, high = (
-                self.integer("padding", side, value, 1 - SIZE_LIMIT, _PADDING_FORMS)
-                for side in sides
+                self.integer("padding", side, value, 1 - SIZE_LIMIT, forms) for side in sides
             )
             pairs.append((low, high))
         return tuple(pairs)
+
+    def modes(self, value: Any, padding: Any, count: int) -> tuple[str, ...]:
+        """One padding mode per pooled axis. Two of Flax's paddings imply theirs."""
+        entries = self.per_axis("padding_mode", value, count, "a name or one per pooled axis")
+        modes = tuple(self.choice("padding_mode", entry, PADDING_MODES) for entry in entries)
+        implied = _IMPLIED_MODES.get(padding.upper()) if isinstance(padding, str) else None
+        if implied and set(modes) not in ({"constant"}, {implied}, set()):
+            self.reject("padding_mode", value, f"left out or {implied!r} with padding={padding!r}")
+        return (implied,) * count if implied else modes
+
+    def broadcastable(self, name: str, array: jax.Array, shape: Shape, whose: str) -> jax.Array:
+        """`array`, with the rank of the `shape` that it must broadcast to."""
+        pairs = zip(array.shape[::-1], shape[::-1], strict=False)
+        if array.ndim > len(shape) or any(own not in (1, size) for own, size in pairs):
+            self.reject(
+                name, array.shape, f"of a shape that broadcasts to that of {whose}, {shape}"
+            )
+        return jax.lax.broadcast_to_rank(array, len(shape))
+
+    def mask(self, where: Any, shape: Shape) -> jax.Array | None:
+        if where is None:
+            return None
+        return self.broadcastable("where", self.array("where", where).astype(bool), shape, "inputs")
+
+    def floor(self, value: Any) -> float:
+        if not 0 <= (eps := self.number("eps", value)) < math.inf:
+            self.reject("eps", value, "at least 0 and finite")
+        return eps
 
     def dims(self, axes: Any, shape: Shape, name: str = "", sizes: Any = None) -> tuple[int, ...]:
         """The pooled dimensions, in the caller's order.
@@ -224,19 +255,24 @@ class Arguments:
         dilation: Any,
         ceil_mode: Any,
         axes: Any,
+        *padding_mode: Any,
     ) -> Geometry:
-        """The geometry of sliding windows over an array of `shape`."""
+        """The geometry of sliding windows over an array of `shape`.
+
+        Only a function that has a `padding_mode` takes the paddings of Flax's `Conv`.
+        """
         dims = self.dims(axes, shape, "window_shape", window_shape)
         count = len(dims)
         ceil_mode = self.flag("ceil_mode", ceil_mode)
         pooled = [
-            Axis.sliding(shape[dim], window, stride, spacing, pads, ceil_mode)
-            for dim, window, stride, spacing, pads in zip(
+            Axis.sliding(shape[dim], window, stride, spacing, pads, ceil_mode, mode)
+            for dim, window, stride, spacing, pads, mode in zip(
                 dims,
                 self.sizes("window_shape", window_shape, count),
                 self.sizes("strides", 1 if strides is None else strides, count),
                 self.sizes("dilation", dilation, count),
-                self.padding(padding, count),
+                self.padding(padding, count, _FLAX_PADDINGS if padding_mode else _PADDINGS),
+                self.modes(padding_mode[0] if padding_mode else "constant", padding, count),
                 strict=True,
             )
         ]
@@ -246,6 +282,12 @@ class Arguments:
                 self.reject("window_shape", window_shape, accepts)
             if is_static(axis.out) and axis.out >= SIZE_LIMIT:
                 self.reject("padding", padding, f"such that axis {dim} has under 2^31 outputs")
+            if axis.has_mode and axis.size == 0:
+                self.reject(
+                    "inputs", shape, f"non-empty along axis {dim}, to be padded by {axis.mode!r}"
+                )
+            if is_static(axis.padded.size) and axis.padded.size >= SIZE_LIMIT:
+                self.reject("padding", padding, f"such that axis {dim} stays under 2^31 elements")
             if is_static(axis.out) and axis.out < 1:
                 accepts = (
                     f"small enough to yield an output, but along axis {dim}, of size {axis.size} "
@@ -254,6 +296,8 @@ class Arguments:
                 self.reject("window_shape", window_shape, accepts)
         geometry = Geometry.of(dims, pooled)
         self.check_allocatable("padding", padding, geometry.out_shape(shape))
+        if geometry.has_modes:
+            self.check_allocatable("padding", padding, geometry.padded.in_shape(shape))
         return geometry
 
     def bins(self, shape: Shape, output_shape: Any, axes: Any) -> Geometry:
@@ -285,7 +329,11 @@ class Arguments:
                 case "output_shape", _:
                     self.sizes(name, value, entries, kept=(1,) * entries)
                 case "padding", _:
-                    self.padding(value, entries)
+                    self.padding(value, entries, _FLAX_PADDINGS)
+                case "padding_mode", _:
+                    self.modes(value, arguments["padding"], entries)
+                case "eps", _:
+                    self.floor(value)
                 case "ceil_mode" | "count_include_pad" | "keepdims" | "return_indices", _:
                     self.flag(name, value)
                 case "activation" | "backend", _:
@@ -307,5 +355,5 @@ class Arguments:
 
     def return_indices(self, value: Any, geometry: Geometry) -> bool:
         if self.flag("return_indices", value):
-            self.check_indexable("return_indices", value, [geometry.in_pixels])
+            self.check_indexable("return_indices", value, [geometry.padded.in_pixels])
         return bool(value)

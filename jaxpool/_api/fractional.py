@@ -1,6 +1,7 @@
 """Fractional max pooling (Graham, 2014): a maximum of stride 1, of which each plane keeps some."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Literal, Unpack, overload
 
 import jax
@@ -82,6 +83,27 @@ def fractional_max_pool(
     """
     check = Arguments("fractional_max_pool")
     x = check.array("inputs", inputs, ordered=True)
+    key = single_key(check, key)
+
+    def draw(shape: Shape) -> jax.Array:
+        return jax.random.uniform(key, shape, np.float32)
+
+    return pool_with_samples(
+        check, x, window_shape, output_shape, draw, axes, return_indices, backend
+    )
+
+
+def pool_with_samples(
+    check: Arguments,
+    x: jax.Array,
+    window_shape: Any,
+    output_shape: Any,
+    draw: Callable[[Shape], jax.Array],
+    axes: Any,
+    return_indices: Any,
+    backend: Any,
+) -> Any:
+    """`draw(shape)` gives each plane's samples, one for each pooled axis in ascending order."""
     if is_sequence(window_shape):
         dims = check.dims(axes, x.shape, "window_shape", window_shape)
     else:
@@ -95,9 +117,10 @@ def fractional_max_pool(
                 f"{axis.window}"
             )
             check.reject("output_shape", output_shape, accepts)
+    planes = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
     return _fractional_max_pool(
         x,
-        _single_key(check, key),
+        draw((*planes, len(dims))),
         geometry=geometry,
         outs=tuple(outs[dim] for dim in geometry.dims),
         indices=check.return_indices(return_indices, geometry),
@@ -105,7 +128,7 @@ def fractional_max_pool(
     )
 
 
-def _single_key(check: Arguments, key: Any) -> jax.Array:
+def single_key(check: Arguments, key: Any) -> jax.Array:
     dtype = getattr(key, "dtype", None)
     is_typed = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
     if not ((is_typed and key.ndim == 0) or (dtype == np.uint32 and key.ndim == 1)):
@@ -115,10 +138,14 @@ def _single_key(check: Arguments, key: Any) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnames=("geometry", "outs", "indices", "backend"), inline=True)
 def _fractional_max_pool(
-    x: jax.Array, key: jax.Array, *, geometry: Geometry, outs: Shape, indices: bool, backend: str
+    x: jax.Array,
+    samples: jax.Array,
+    *,
+    geometry: Geometry,
+    outs: Shape,
+    indices: bool,
+    backend: str,
 ) -> Any:
-    planes = [1 if dim in geometry.dims else size for dim, size in enumerate(x.shape)]
-    samples = jax.random.uniform(key, (*planes, len(outs)), np.float32)
     results = dispatch.extremum(
         x, function="fractional_max_pool", geometry=geometry, backend=backend, indices=indices
     )

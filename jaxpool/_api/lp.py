@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpool._api.arguments import Arguments, Padding, Sizes
+from jaxpool._api.arguments import Arguments, Padding, PaddingMode, Sizes
 from jaxpool._core import dispatch
 from jaxpool._geometry import Geometry, ceil_div, is_static
 
@@ -32,6 +32,8 @@ def lp_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     axes: Sizes | None = None,
+    padding_mode: PaddingMode = "constant",
+    where: ArrayLike | None = None,
     backend: str = "auto",
 ) -> jax.Array:
     """The p-norm of each window, `sum(abs(x) ** p) ** (1 / p)`.
@@ -42,14 +44,17 @@ def lp_pool(
         inputs: The array to pool, by default `[batch..., spatial..., channels]`.
         window_shape: The window's size: an integer, or one per pooled axis.
         strides: The distance between windows. None is 1.
-        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
-            `(low, high)` pair. Negative padding crops.
+        padding: "VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR", "REFLECT", an integer, or per
+            axis an integer or a `(low, high)` pair. Negative padding crops.
         p: Any number above 0, infinity included.
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
             before the last. With an integer `window_shape`, all but the first and the last: of an
             unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+        padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
+            All but the first pad with real elements, as `jnp.pad` does.
+        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
         backend: "auto", "native" or "xla".
 
     Returns:
@@ -61,9 +66,11 @@ def lp_pool(
     """
     check = Arguments("lp_pool")
     x = check.array("inputs", inputs)
-    geometry = check.windows(x.shape, window_shape, strides, padding, dilation, ceil_mode, axes)
-    exponent = check.exponent(p)
-    return _lp_pool(_Windows(geometry, check.backend_without_cudnn(backend)), exponent, x)
+    options = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
+    geometry = check.windows(x.shape, *options)
+    windows = _Windows(geometry.padded, check.backend_without_cudnn(backend))
+    pool = functools.partial(_lp_pool, windows, check.exponent(p))
+    return dispatch.zeroed_and_padded(pool, geometry, x, check.mask(where, x.shape))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, Literal, Unpack, overload
 import jax
 from jax.typing import ArrayLike
 
-from jaxpool._api.arguments import Arguments, Options, Padding, Sizes, WithIndices
+from jaxpool._api.arguments import Arguments, Options, Padding, PaddingMode, Sizes, WithIndices
 from jaxpool._core import dispatch
 from jaxpool._geometry import Divisor, Taps
 
@@ -14,6 +14,8 @@ class _ExtremumOptions(Options, total=False):
     dilation: Sizes
     ceil_mode: bool
     activation: str | None
+    padding_mode: PaddingMode
+    where: ArrayLike | None
 
 
 @overload
@@ -57,6 +59,8 @@ def max_pool(
     axes: Sizes | None = None,
     return_indices: bool = False,
     activation: str | None = None,
+    padding_mode: PaddingMode = "constant",
+    where: ArrayLike | None = None,
     backend: str = "auto",
 ) -> jax.Array | WithIndices:
     """The maximum of each window.
@@ -68,8 +72,8 @@ def max_pool(
         inputs: The array to pool, by default `[batch..., spatial..., channels]`.
         window_shape: The window's size: an integer, or one per pooled axis.
         strides: The distance between windows. None is 1.
-        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
-            `(low, high)` pair. Negative padding crops.
+        padding: "VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR", "REFLECT", an integer, or per
+            axis an integer or a `(low, high)` pair. Negative padding crops.
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
@@ -77,11 +81,14 @@ def max_pool(
             unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
         return_indices: Whether to return where each winner lies, too.
         activation: None, "relu" or "relu6", applied to the result.
+        padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
+            All but the first pad with real elements, as `jnp.pad` does.
+        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
         The maxima, in the input's dtype, with one entry per window. With `return_indices`, also
-        their int32 row-major positions within the pooled axes, or -1 for a window of only padding.
+        their int32 row-major positions within the pooled axes, or -1 for a window with no element.
 
     Examples:
         >>> jaxpool.max_pool(jnp.ones((8, 32, 32, 3)), (3, 3), (2, 2), "SAME").shape
@@ -90,8 +97,8 @@ def max_pool(
         >>> jaxpool.max_pool(x, 2, axes=0, return_indices=True)
         (Array([5, 5, 5], dtype=int32), Array([1, 1, 2], dtype=int32))
     """
-    windows = window_shape, strides, padding, dilation, ceil_mode, axes
-    return _extremum("max_pool", inputs, windows, return_indices, activation, backend)
+    windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
+    return _extremum("max_pool", inputs, where, windows, return_indices, activation, backend)
 
 
 @overload
@@ -135,6 +142,8 @@ def min_pool(
     axes: Sizes | None = None,
     return_indices: bool = False,
     activation: str | None = None,
+    padding_mode: PaddingMode = "constant",
+    where: ArrayLike | None = None,
     backend: str = "auto",
 ) -> jax.Array | WithIndices:
     """The minimum of each window.
@@ -146,8 +155,8 @@ def min_pool(
         inputs: The array to pool, by default `[batch..., spatial..., channels]`.
         window_shape: The window's size: an integer, or one per pooled axis.
         strides: The distance between windows. None is 1.
-        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
-            `(low, high)` pair. Negative padding crops.
+        padding: "VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR", "REFLECT", an integer, or per
+            axis an integer or a `(low, high)` pair. Negative padding crops.
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
@@ -155,18 +164,21 @@ def min_pool(
             unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
         return_indices: Whether to return where each winner lies, too.
         activation: None, "relu" or "relu6", applied to the result.
+        padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
+            All but the first pad with real elements, as `jnp.pad` does.
+        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
         The minima, in the input's dtype, with one entry per window. With `return_indices`, also
-        their int32 row-major positions within the pooled axes, or -1 for a window of only padding.
+        their int32 row-major positions within the pooled axes, or -1 for a window with no element.
 
     Examples:
         >>> jaxpool.min_pool(jnp.array([4, 1, 3, 2]), 2, axes=0)
         Array([1, 1, 2], dtype=int32)
     """
-    windows = window_shape, strides, padding, dilation, ceil_mode, axes
-    return _extremum("min_pool", inputs, windows, return_indices, activation, backend)
+    windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
+    return _extremum("min_pool", inputs, where, windows, return_indices, activation, backend)
 
 
 def avg_pool(
@@ -181,6 +193,8 @@ def avg_pool(
     divisor_override: float | None = None,
     axes: Sizes | None = None,
     activation: str | None = None,
+    padding_mode: PaddingMode = "constant",
+    where: ArrayLike | None = None,
     backend: str = "auto",
 ) -> jax.Array:
     """The mean of each window, added up in float32 or wider and rounded once.
@@ -189,8 +203,8 @@ def avg_pool(
         inputs: The array to pool, by default `[batch..., spatial..., channels]`.
         window_shape: The window's size: an integer, or one per pooled axis.
         strides: The distance between windows. None is 1.
-        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
-            `(low, high)` pair. Negative padding crops.
+        padding: "VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR", "REFLECT", an integer, or per
+            axis an integer or a `(low, high)` pair. Negative padding crops.
         count_include_pad: Whether the divisor counts padding. It never counts the overhang that
             `ceil_mode` adds.
         dilation: The distance between the elements of a window.
@@ -200,6 +214,9 @@ def avg_pool(
             before the last. With an integer `window_shape`, all but the first and the last: of an
             unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
         activation: None, "relu" or "relu6", applied to the result.
+        padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
+            All but the first pad with real elements, as `jnp.pad` does.
+        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -217,8 +234,8 @@ def avg_pool(
     divisor = Divisor(Taps.PADDED if counts_padding else Taps.REAL)
     if divisor_override is not None:
         divisor = Divisor(Taps.NONE, check.divisor(divisor_override))
-    windows = window_shape, strides, padding, dilation, ceil_mode, axes
-    return _sum(check, inputs, windows, divisor, activation, backend)
+    windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
+    return _sum(check, inputs, where, windows, divisor, activation, backend)
 
 
 def sum_pool(
@@ -231,6 +248,8 @@ def sum_pool(
     ceil_mode: bool = False,
     axes: Sizes | None = None,
     activation: str | None = None,
+    padding_mode: PaddingMode = "constant",
+    where: ArrayLike | None = None,
     backend: str = "auto",
 ) -> jax.Array:
     """The sum of each window, added up in float32 or wider and rounded once.
@@ -239,14 +258,17 @@ def sum_pool(
         inputs: The array to pool, by default `[batch..., spatial..., channels]`.
         window_shape: The window's size: an integer, or one per pooled axis.
         strides: The distance between windows. None is 1.
-        padding: "VALID", "SAME", "SAME_LOWER", an integer, or per axis an integer or a
-            `(low, high)` pair. Negative padding crops.
+        padding: "VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR", "REFLECT", an integer, or per
+            axis an integer or a `(low, high)` pair. Negative padding crops.
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
             before the last. With an integer `window_shape`, all but the first and the last: of an
             unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
         activation: None, "relu" or "relu6", applied to the result.
+        padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
+            All but the first pad with real elements, as `jnp.pad` does.
+        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -256,13 +278,14 @@ def sum_pool(
         >>> jaxpool.sum_pool(jnp.array([1, 2, 3, 4, 5]), 2, 2, ceil_mode=True, axes=0)
         Array([3, 7, 5], dtype=int32)
     """
-    windows = window_shape, strides, padding, dilation, ceil_mode, axes
-    return _sum(Arguments("sum_pool"), inputs, windows, None, activation, backend)
+    windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
+    return _sum(Arguments("sum_pool"), inputs, where, windows, None, activation, backend)
 
 
 def _extremum(
     function: str,
     inputs: ArrayLike,
+    where: ArrayLike | None,
     windows: tuple[Any, ...],
     return_indices: bool,
     activation: str | None,
@@ -273,6 +296,7 @@ def _extremum(
     geometry = check.windows(x.shape, *windows)
     return dispatch.extremum(
         x,
+        check.mask(where, x.shape),
         function=function,
         geometry=geometry,
         backend=check.backend(backend),
@@ -285,6 +309,7 @@ def _extremum(
 def _sum(
     check: Arguments,
     inputs: ArrayLike,
+    where: ArrayLike | None,
     windows: tuple[Any, ...],
     divisor: Divisor | None,
     activation: str | None,
@@ -293,6 +318,7 @@ def _sum(
     x = check.array("inputs", inputs)
     return dispatch.windowed_sum(
         x,
+        check.mask(where, x.shape),
         function=check.function,
         geometry=check.windows(x.shape, *windows),
         backend=check.backend(backend),

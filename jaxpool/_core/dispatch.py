@@ -5,7 +5,7 @@ Each entry point is jitted, so an eager call compiles once and is then cached.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ import numpy as np
 from jaxpool._backends import choose, cudnn, kernels
 from jaxpool._backends.activation import activate
 from jaxpool._backends.xla.reductions import accumulator_dtype
-from jaxpool._core import cudnn_primitives, primitives, sharding
+from jaxpool._core import cudnn_primitives, masks, padding, primitives, sharding
 from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps
 
 # Types that reach the kernels through an exact conversion.
@@ -46,6 +46,29 @@ def _apply(function: str, pool: Callable[..., Any], geometry: Geometry, *arrays:
         return _on_consecutive_axes(pool, geometry, *arrays)
 
 
+def _apply_masked(
+    function: str,
+    backend: str,
+    pool: Callable[..., Any],
+    geometry: Geometry,
+    x: jax.Array,
+    mask: jax.Array | None,
+) -> Any:
+    """`pool(geometry, x)`, with the mask as a third argument if there is one."""
+    if backend in cudnn.BACKENDS and (mask is not None or geometry.has_modes):
+        choose.require(function, backend, "has no masks and no padding modes")
+    if mask is None:
+        return _apply(function, pool, geometry, x)
+    return _apply(
+        function, pool, geometry, x, jnp.broadcast_to(mask, geometry.in_shape(mask.shape))
+    )
+
+
+def _placed(geometry: Geometry, x: jax.Array, mask: Sequence[jax.Array]) -> Sequence[jax.Array]:
+    x = sharding.divisible(x, geometry)
+    return sharding.with_mask(x, *mask) if mask else [x]
+
+
 def _carried(x: jax.Array) -> jax.Array:
     return x.astype(_CARRIERS[x.dtype.name]) if x.dtype.name in _CARRIERS else x
 
@@ -58,6 +81,7 @@ _entry_point = functools.partial(jax.jit, inline=True)
 )
 def extremum(
     x: jax.Array,
+    mask: jax.Array | None = None,
     *,
     function: str,
     geometry: Geometry,
@@ -68,33 +92,43 @@ def extremum(
 ) -> Any:
     """Each window's maximum or minimum, paired with its index if `indices`."""
 
-    def pool(geometry: Geometry, x: jax.Array, activation: str | None = activation) -> Any:
+    def pool(
+        geometry: Geometry, x: jax.Array, *mask: jax.Array, activation: str | None = activation
+    ) -> Any:
         if not indices and (steps := sharding.two_steps(x, geometry)):
-            return pool(steps[1], pool(steps[0], x, None), activation)
-        x = sharding.divisible(x, geometry)
+            x, *valid = _placed(steps[0], x, mask)
+            is_any = [
+                extremum(m, function=function, geometry=steps[0], backend=backend) for m in valid
+            ]
+            return pool(
+                steps[1], pool(steps[0], x, *valid, activation=None), *is_any, activation=activation
+            )
+        x, *valid = _placed(geometry, x, mask)
         if backend in cudnn.BACKENDS and not indices:
             y = cudnn_primitives.extremum(function, x, geometry, backend, minimum)
             return activate(y, activation)
         carried = _carried(x)
         params = _params(function, backend, carried, geometry)
+        family: Any = masks if valid else primitives
         if not indices:
-            y = primitives.extremum_p.bind(
-                carried, minimum=minimum, activation=activation, **params
+            y = family.extremum_p.bind(
+                carried, *valid, minimum=minimum, activation=activation, **params
             )
             return primitives.narrowed(y, x.dtype)
         # A fused activation would erase the offsets of the winners that it flattens.
-        y, offsets = primitives.extremum_with_offsets(
-            carried, minimum=minimum, activation=None, **params
+        y, offsets = family.extremum_with_offsets(
+            carried, *valid, minimum=minimum, activation=None, **params
         )
         located = primitives.locate_p.bind(offsets, **params)
         return primitives.narrowed(activate(y, activation), x.dtype), located
 
-    return _apply(function, pool, geometry, x)
+    return _apply_masked(function, backend, pool, geometry, x, mask)
 
 
 @_entry_point(static_argnames=("function", "geometry", "backend", "divisor", "activation"))
 def windowed_sum(
     x: jax.Array,
+    mask: jax.Array | None = None,
     *,
     function: str,
     geometry: Geometry,
@@ -107,30 +141,62 @@ def windowed_sum(
     def pool(
         geometry: Geometry,
         x: jax.Array,
+        *mask: jax.Array,
         activation: str | None = activation,
         divisor: Divisor = divisor or PLAIN_SUM,
     ) -> jax.Array:
+        plain = functools.partial(pool, activation=None, divisor=PLAIN_SUM)
+        wide = accumulator_dtype(x.dtype)
+
+        def divisors(mask: jax.Array) -> jax.Array:
+            counts = plain(geometry, mask.astype(jnp.finfo(wide).dtype))
+            return masks.divisors(counts, geometry, divisor.taps)
+
         if steps := sharding.two_steps(x, geometry):
-            partial = pool(steps[0], x.astype(accumulator_dtype(x.dtype)), None, PLAIN_SUM)
-            count = 1 if divisor.taps == Taps.NONE else geometry.in_pixels
-            y = pool(steps[1], partial, None, Divisor(factor=divisor.factor * count))
+            x, *valid = _placed(steps[0], x, mask)
+            partial = plain(steps[0], x.astype(wide), *valid)
+            if valid and divisor.taps != Taps.NONE:
+                y = plain(steps[1], partial) / divisors(*valid)
+            else:
+                count = 1 if divisor.taps == Taps.NONE else geometry.in_pixels
+                y = plain(steps[1], partial, divisor=Divisor(factor=divisor.factor * count))
             return activate(y.astype(x.dtype), activation)
         if exponent := _excess_exponent(divisor.factor, x.dtype):
-            wide = x.astype(accumulator_dtype(x.dtype))
-            y = pool(geometry, wide, None, Divisor(factor=math.ldexp(divisor.factor, -exponent)))
+            moderate = Divisor(factor=math.ldexp(divisor.factor, -exponent))
+            y = plain(geometry, x.astype(wide), *mask, divisor=moderate)
             return activate(_scaled(y, -exponent).astype(x.dtype), activation)
-        x = sharding.divisible(x, geometry)
+        x, *valid = _placed(geometry, x, mask)
         if backend in cudnn.BACKENDS:
             y = cudnn_primitives.windowed_sum(function, x, geometry, backend, divisor)
             return activate(y, activation)
         if jnp.iscomplexobj(x):
-            return jax.lax.complex(*(pool(geometry, z, None, divisor) for z in (x.real, x.imag)))
+            parts = (plain(geometry, z, *valid, divisor=divisor) for z in (x.real, x.imag))
+            return jax.lax.complex(*parts)
         if x.dtype == np.uint32:  # both types wrap around alike
-            return activate(pool(geometry, x.astype(np.int32), None).astype(x.dtype), activation)
+            return activate(plain(geometry, x.astype(np.int32), *valid).astype(x.dtype), activation)
         params = _params(function, backend, x, geometry)
-        return primitives.sum_p.bind(x, divisor=divisor, activation=activation, **params)
+        if not valid:
+            return primitives.sum_p.bind(x, divisor=divisor, activation=activation, **params)
+        if divisor.taps != Taps.NONE:
+            valid.append(divisors(*valid))
+        y = masks.sum_p.bind(x, *valid, divisor=Divisor(factor=divisor.factor), **params)
+        return activate(y, activation)
 
-    return _apply(function, pool, geometry, promoted(x, jnp.mean if divisor else jnp.sum))
+    x = promoted(x, jnp.mean if divisor else jnp.sum)
+    return _apply_masked(function, backend, pool, geometry, x, mask)
+
+
+def zeroed_and_padded(
+    pool: Callable[[jax.Array], jax.Array], geometry: Geometry, x: jax.Array, mask: jax.Array | None
+) -> jax.Array:
+    """A mask and padding modes for a `pool` over `geometry.padded` to which zeros add nothing."""
+    if mask is not None:
+        x = masks.filled(*sharding.with_mask(x, mask))
+    if not geometry.has_modes:
+        return pool(x)
+    x = promoted(sharding.divisible(x, geometry), jnp.mean)
+    y = pool(padding.padded(x.astype(accumulator_dtype(x.dtype)), geometry))  # gradients round once
+    return y.astype(jnp.finfo(x.dtype).dtype)
 
 
 def _excess_exponent(divisor: float, dtype: np.dtype) -> int:

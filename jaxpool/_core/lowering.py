@@ -37,6 +37,10 @@ def lower(primitive: Any, ctx: _jax.Context, *operands: Any, **params: Any) -> A
         bound = functools.partial(function, **params, **more)
         return _jax.lower_traced(bound, ctx, operands, primitive.multiple_results)
 
+    if primitive.expand:
+        return traced(primitive.expand, backend=backend)
+    if primitive.with_modes and params["geometry"].has_modes:
+        return traced(functools.partial(primitive.with_modes, primitive), backend=backend)
     if primitive.per_shard and any(map(sharding.is_split, ctx.avals_in)):
         return traced(functools.partial(primitive.per_shard, primitive), backend=backend)
 

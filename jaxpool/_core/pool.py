@@ -26,6 +26,8 @@ class Pool(Primitive):
         shape: From the operands' types to the results'.
         xla: The same result in `lax`. It also gets the `style` to write it in.
         per_shard: `(primitive, *operands)`, for operands that an `Explicit` mesh splits.
+        with_modes: `(primitive, *operands)`, for a geometry that has padding modes.
+        expand: The same result from other primitives, in place of the rules above.
         jvp: `(primals, tangents) -> (results, tangents)`. Left out, the primitive is linear.
         transpose: `(cotangent, *other operands) -> cotangent`, wherever it is linear.
         batch: The rule for `vmap`. By default, that of a primitive with a `geometry`.
@@ -43,6 +45,8 @@ class Pool(Primitive):
         shape: Rule,
         xla: Rule | None,
         per_shard: Rule | None,
+        with_modes: Rule | None = None,
+        expand: Rule | None = None,
         jvp: Rule | None = None,
         transpose: Rule | None = None,
         batch: Rule | None = None,
@@ -54,6 +58,7 @@ class Pool(Primitive):
         super().__init__(f"jaxpool_{name}")
         self.multiple_results, self.fuses = multiple_results, fuses
         self.xla, self.per_shard, self.call = xla, per_shard, call
+        self.with_modes, self.expand = with_modes, expand
         self.def_abstract_eval(shape)
         self.def_impl(functools.partial(_run_eagerly, self))
         jvp = jvp or functools.partial(_linear_jvp, self)

@@ -15,18 +15,21 @@ from jax.core import ShapedArray
 from jaxpool import _jax
 from jaxpool._backends.activation import has_slope
 from jaxpool._backends.xla import extrema, indexing, reductions, sums
-from jaxpool._core import per_shard
+from jaxpool._core import boundaries, per_shard
 from jaxpool._core.pool import Pool, like_input, like_output
 from jaxpool._geometry import Geometry
 
 
-def extremum_with_offsets(x: jax.Array, *, geometry: Geometry, **params: Any) -> Any:
-    """Each window's extremum and its offset."""
+def extremum_with_offsets(
+    x: jax.Array, *mask: jax.Array, geometry: Geometry, primitive: Pool | None = None, **params: Any
+) -> Any:
+    """Each window's extremum and its offset, by `extremum_offsets_p` or its masked form."""
+    primitive = primitive or extremum_offsets_p
     if geometry.offset_dtype.itemsize <= max(2, x.dtype.itemsize):
-        return extremum_offsets_p.bind(x, geometry=geometry, **params)
+        return primitive.bind(x, *mask, geometry=geometry, **params)
     # Kernels keep an offset in a lane as wide as its value's. Widening is exact.
     wide = x.astype(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int32)
-    y, offsets = extremum_offsets_p.bind(wide, geometry=geometry, **params)
+    y, offsets = primitive.bind(wide, *mask, geometry=geometry, **params)
     return narrowed(y, x.dtype), offsets
 
 
@@ -38,7 +41,9 @@ def narrowed(y: jax.Array, dtype: np.dtype) -> jax.Array:
     return y.astype(dtype)
 
 
-def _values_and_offsets(x: ShapedArray, *, geometry: Geometry, **_: Any) -> list[ShapedArray]:
+def values_and_offsets(
+    x: ShapedArray, *_: ShapedArray, geometry: Geometry, **__: Any
+) -> list[ShapedArray]:
     y = like_output(x, geometry=geometry)
     return [y, y.update(dtype=geometry.offset_dtype, weak_type=False)]
 
@@ -78,14 +83,16 @@ extremum_p: Pool = Pool(
     xla=extrema.extremum,
     fuses=True,
     per_shard=per_shard.with_input_halos,
+    with_modes=boundaries.forward,
 )
 # x -> the same, and each winner's offset
 extremum_offsets_p: Pool = Pool(
     "extremum_offsets",
-    shape=_values_and_offsets,
+    shape=values_and_offsets,
     jvp=_extremum_offsets_jvp,
     xla=extrema.extremum_offsets,
     per_shard=per_shard.with_input_halos,
+    with_modes=boundaries.forward,
     multiple_results=True,
 )
 # x, offsets -> the element that each offset names
@@ -95,6 +102,7 @@ gather_p: Pool = Pool(
     transpose=lambda *args, **params: scatter_p.bind(*args, **params),
     xla=indexing.gather,
     per_shard=per_shard.with_input_halos,
+    with_modes=boundaries.forward,
 )
 # y, offsets -> zeros like x, with each y added where its offset points
 scatter_p: Pool = Pool(
@@ -103,6 +111,7 @@ scatter_p: Pool = Pool(
     transpose=gather_p.bind,
     xla=indexing.scatter,
     per_shard=per_shard.with_output_halos,
+    with_modes=boundaries.backward,
     adds=True,
 )
 # x -> each window's sum, over its divisor
@@ -114,6 +123,7 @@ sum_p: Pool = Pool(
     xla=sums.windowed_sum,
     fuses=True,
     per_shard=per_shard.with_input_halos,
+    with_modes=boundaries.forward,
     adds=True,
 )
 # y -> for each element of x, the sum of y over its divisor in the windows that hold it
@@ -124,6 +134,7 @@ spread_p: Pool = Pool(
     xla=sums.spread,
     fuses=True,
     per_shard=per_shard.with_output_halos,
+    with_modes=boundaries.backward,
     adds=True,
 )
 # offsets -> indices
@@ -133,6 +144,7 @@ locate_p: Pool = Pool(
     jvp=_locate_jvp,
     xla=indexing.locate,
     per_shard=per_shard.locate,
+    with_modes=boundaries.locate,
 )
 # y, indices -> zeros like x, with each y written at its index
 unpool_p: Pool = Pool(

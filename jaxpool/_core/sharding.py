@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import jax
-from jax.sharding import NamedSharding
+from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxpool import _jax
 from jaxpool._geometry import Axis, Geometry, is_static
@@ -46,13 +46,28 @@ def alike(y: jax.Array, indices: jax.Array) -> tuple[jax.Array, jax.Array]:
     return match(y), match(indices)
 
 
+def with_mask(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Both arrays, varying alike, and split as `x` is wherever the mask does not broadcast."""
+    varying = _jax.varying_axes(x) | _jax.varying_axes(mask)
+    split = next((aval.sharding for aval in map(jax.typeof, (x, mask)) if is_split(aval)), None)
+    if split is not None:
+        pairs = zip(_jax.partitions(jax.typeof(x).sharding), mask.shape, strict=True)
+        spec = PartitionSpec(*(None if size == 1 else names for names, size in pairs))
+        mask = jax.reshard(mask, NamedSharding(split.mesh, spec))
+    return _jax.made_varying(x, varying), _jax.made_varying(mask, varying)
+
+
 def divisible(x: jax.Array, geometry: Geometry) -> jax.Array:
-    """`x`, gathered along each pooled axis whose input and output do not both split evenly."""
+    """`x`, gathered along each pooled axis whose input and output do not both split evenly.
+
+    Halos know nothing of padding modes, so an axis that has one is gathered too.
+    """
     sharding = jax.typeof(x).sharding
     partitions = list(_jax.partitions(sharding))
     for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
         shards = shard_count(sharding, dim)
-        if not is_static(*axis.fields) or not axis.size or axis.size % shards or axis.out % shards:
+        is_plain = is_static(*axis.fields) and axis.size and not axis.has_mode
+        if not is_plain or axis.size % shards or axis.out % shards:
             partitions[dim] = None
     is_unchanged = tuple(partitions) == _jax.partitions(sharding)
     return x if is_unchanged else _jax.repartitioned(x, partitions)

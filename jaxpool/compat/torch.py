@@ -13,9 +13,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._api import adaptive, lp, sliding, unpool
+from jaxpool._api import adaptive, fractional, lp, sliding, unpool
 from jaxpool._api.arguments import Arguments, OutputSizes, Sizes, is_sequence
 from jaxpool._backends.xla import tables
 from jaxpool._core import dispatch
@@ -31,6 +32,8 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
@@ -223,6 +226,50 @@ def _adaptive_avg_pool(call: _Call, input: ArrayLike, output_size: OutputSizes) 
     return call.adaptive(adaptive.adaptive_avg_pool, input, output_size)
 
 
+def _fractional_max_pool(
+    call: _Call,
+    input: ArrayLike,
+    kernel_size: Sizes,
+    output_size: Sizes | None = None,
+    output_ratio: Any = None,
+    return_indices: bool = False,
+    _random_samples: ArrayLike | None = None,
+    *,
+    key: jax.Array | None = None,
+) -> Any:
+    """The maxima of randomly spaced windows: `[(N,) C, in...] -> [(N,) C, output_size...]`.
+
+    JAX has no global generator, so it needs a `key`, or else PyTorch's `_random_samples`.
+    """
+    x = call.input(input)
+    if output_size is None:
+        accepts = "a number or one per pooled axis, if output_size is not given"
+        if output_ratio is None:
+            call.reject("output_ratio", output_ratio, accepts)
+        entries = call.per_axis("output_ratio", output_ratio, call.count, accepts)
+        ratios = [call.number("output_ratio", entry) for entry in entries]
+        if not all(0 < ratio <= 1 for ratio in ratios):
+            call.reject("output_ratio", output_ratio, "above 0 and at most 1")
+        output_size = [int(n * r) for n, r in zip(x.shape[-call.count :], ratios, strict=True)]
+
+    def draw(shape: Shape) -> jax.Array:
+        if _random_samples is None:
+            return jax.random.uniform(fractional.single_key(call, key), shape, np.float32)
+        samples = call.array("_random_samples", _random_samples, ordered=True)
+        wanted = (*(1, *x.shape[: -call.count])[-2:], call.count)
+        if samples.shape != wanted:
+            call.reject("_random_samples", samples.shape, f"of shape {wanted}")
+        # In two dimensions, but not in three, PyTorch takes the width's sample first.
+        return (
+            (samples[..., ::-1] if call.count == 2 else samples).astype(np.float32).reshape(shape)
+        )
+
+    window = call.each("kernel_size", kernel_size)
+    return fractional.pool_with_samples(
+        call, x, window, output_size, draw, call.axes, return_indices, "auto"
+    )
+
+
 def _max_unpool(
     call: _Call,
     input: ArrayLike,
@@ -270,6 +317,8 @@ adaptive_max_pool3d = _for_axes(3, _adaptive_max_pool)
 adaptive_avg_pool1d = _for_axes(1, _adaptive_avg_pool)
 adaptive_avg_pool2d = _for_axes(2, _adaptive_avg_pool)
 adaptive_avg_pool3d = _for_axes(3, _adaptive_avg_pool)
+fractional_max_pool2d = _for_axes(2, _fractional_max_pool)
+fractional_max_pool3d = _for_axes(3, _fractional_max_pool)
 max_unpool1d = _for_axes(1, _max_unpool)
 max_unpool2d = _for_axes(2, _max_unpool)
 max_unpool3d = _for_axes(3, _max_unpool)

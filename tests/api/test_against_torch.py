@@ -151,6 +151,13 @@ def test_fractional_max_pool(torch, rng, count):
         lambda x: theirs(x, window, size, **options),
         x,
     )
+    same = getattr(ours, f"fractional_max_pool{count}d")
+    compare(
+        torch,
+        lambda x: same(x, window, None, [0.6] * count, True, samples[:1].numpy()),
+        lambda x: theirs(x, window, None, [0.6] * count, True, samples[:1]),
+        x[0],
+    )
 
 
 @pytest.mark.parametrize("family", ["max_pool", "lp_pool", "adaptive_max_pool", "max_unpool"])

@@ -7,6 +7,7 @@ import pytest
 from jaxpool.compat import torch as F
 
 X = np.zeros((2, 3, 8, 9), np.float32)
+KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,8 @@ X = np.zeros((2, 3, 8, 9), np.float32)
         (lambda x: F.adaptive_avg_pool2d(x, (0, 2)), (2, 3, 0, 2)),
         (lambda x: F.adaptive_max_pool1d(x[0], 0, True)[1], (3, 8, 0)),
         (lambda x: F.adaptive_max_pool3d(x, 5), (2, 5, 5, 5)),
+        (lambda x: F.fractional_max_pool2d(x, 2, output_ratio=0.5, key=KEY), (2, 3, 4, 4)),
+        (lambda x: F.fractional_max_pool3d(x, 2, (1, 5, 6), key=KEY), (2, 1, 5, 6)),
         (lambda x: F.max_unpool2d(x, x.astype(int), 3, 2, 1), (2, 3, 15, 17)),
         (lambda x: F.max_unpool2d(x, x.astype(int), 2, output_size=(2, 3, 17, 18)), (2, 3, 17, 18)),
     ],
@@ -41,6 +44,10 @@ def test_defaults(call, shape):
         (lambda: F.max_pool2d(X, 2, strides=2), r"^max_pool2d\(\) .* keyword argument 'strides'"),
         (lambda: F.avg_pool3d(X), r"^avg_pool3d\(\) missing .* 'kernel_size'"),
         (lambda: F.max_unpool2d(X, X, 2), "max_unpool2d: indices must be"),
+        (lambda: F.fractional_max_pool2d(X, 2, 3), "fractional_max_pool2d: key must be"),
+        (lambda: F.fractional_max_pool2d(X, 2, key=KEY), "2d: output_ratio must be a number"),
+        (lambda: F.fractional_max_pool2d(X, 2, 8, key=KEY), "2d: output_size must be at most 7"),
+        (lambda: F.fractional_max_pool2d(X, 2, 3, _random_samples=X), "2d: _random_samples must"),
         (lambda: F.lp_pool2d(X, 0, 2), "lp_pool2d: norm_type must be"),
         (lambda: F.adaptive_avg_pool2d(X, (1, 1, 1)), "adaptive_avg_pool2d: output_size must be"),
         (lambda: F.max_unpool2d(X, X, 2, output_size=(18, 18)), "max_unpool2d: output_size must"),

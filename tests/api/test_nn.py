@@ -38,14 +38,15 @@ def test_a_layer_is_its_function(name):
         [p.replace(annotation=p.empty) for p in inspect.signature(f).parameters.values()]
         for f in (getattr(nn, name), function)
     )
-    wanted = [p for p in of_function[1:] if p.name not in ("key", "indices")]
+    of_call = inspect.signature(getattr(nn, name).__call__).parameters
+    wanted = [p for p in of_function[1:] if p.name not in of_call]
     assert set(of_layer) == set(wanted)
     positional = [p for p in wanted if p.kind != p.KEYWORD_ONLY]
     assert of_layer[: len(positional)] == positional
 
     options = {p.name: REQUIRED[p.name] for p in wanted if p.default is p.empty} | {"axes": (2, 3)}
-    data = {"key": KEY, "indices": np.zeros(X.shape, int)}
-    data = {p.name: data[p.name] for p in of_function if p.name in data}
+    data = {"key": KEY, "indices": np.zeros(X.shape, int), "where": X > 0, "p": 1.5}
+    data = {p.name: data[p.name] for p in of_function[1:] if p.name in of_call}
     layer = getattr(nn, name)(**options)
     found = jax.make_jaxpr(lambda x: layer(x, **data))(X)
     assert str(found) == str(jax.make_jaxpr(lambda x: function(x, **options, **data))(X))

@@ -1,0 +1,148 @@
+"""Generalised mean pooling (Radenović et al., 2018), composed from a maximum and means.
+
+Elements are taken relative to the one that dominates, and as logarithms, so no power leaves the
+range of a float.
+"""
+
+import dataclasses
+import functools
+import math
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxpool._api.arguments import Arguments, Sizes
+from jaxpool._backends.xla.reductions import accumulator_dtype
+from jaxpool._core import dispatch
+from jaxpool._geometry import Divisor, Geometry, Taps
+
+
+def gem_pool(
+    inputs: ArrayLike,
+    p: ArrayLike = 3.0,
+    *,
+    eps: float = 1e-6,
+    axes: Sizes | None = None,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+    backend: str = "auto",
+) -> jax.Array:
+    """The generalised mean over whole axes, `mean(maximum(x, eps) ** p) ** (1 / p)`.
+
+    At `p = 1` it is the mean, and it nears the maximum as `p` grows. Nothing overflows or
+    underflows on the way, in the value or in a gradient.
+
+    Args:
+        inputs: The array to pool, by default `[batch, spatial..., channels]`.
+        p: A finite number other than 0, or an array of them that broadcasts to the result, such as
+            one for each channel. It may be traced, and has a gradient.
+        eps: The least value that an element is taken to have.
+        axes: The pooled axes. By default, all but the first and the last: of an unbatched image,
+            or under `vmap`, that is the width alone, so pass `axes=(-3, -2)` there.
+        keepdims: Whether the pooled axes stay, with size 1.
+        where: Which elements are valid; it broadcasts to `inputs`. With none, the result is 0.
+        backend: "auto", "native" or "xla".
+
+    Returns:
+        The means: by default `[batch, channels]`. Integers promote as in `jnp.mean`.
+
+    Examples:
+        >>> jaxpool.gem_pool(jnp.array([1.0, 7.0]), 2, axes=0).round(3)
+        Array(5., dtype=float32)
+    """
+    check = Arguments("gem_pool")
+    x = check.array("inputs", inputs, ordered=True)
+    geometry = check.bins(x.shape, 1, axes)
+    keeps = check.flag("keepdims", keepdims)
+    exponents = _exponents(check, p, geometry, x.shape, keeps)
+    means = _Means(geometry, check.backend_without_cudnn(backend))
+    y = _gem_pool(means, check.floor(eps), x, exponents, check.mask(where, x.shape))
+    return y if keeps else jnp.squeeze(y, geometry.dims)
+
+
+def _exponents(check: Arguments, p: Any, geometry: Geometry, shape: Any, keeps: bool) -> jax.Array:
+    """`p`, with the rank of the input."""
+    if isinstance(p, numbers.Real):
+        p = check.number("p", p)
+    exponents = check.array("p", p, ordered=True)
+    is_on_host = not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(p))
+    if is_on_host and not (np.isfinite(p) & np.not_equal(p, 0)).all():
+        check.reject("p", p, "finite, and not 0")
+    result = [1 if dim in geometry.dims else size for dim, size in enumerate(shape)]
+    result = [size for dim, size in enumerate(result) if keeps or dim not in geometry.dims]
+    exponents = check.broadcastable("p", exponents, tuple(result), "the result")
+    return exponents if keeps else jnp.expand_dims(exponents, geometry.dims)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Means:
+    geometry: Geometry
+    backend: str
+
+    def mean(self, x: jax.Array, mask: jax.Array | None) -> jax.Array:
+        divisor = Divisor(Taps.REAL)
+        return dispatch.windowed_sum(x, mask, function="gem_pool", divisor=divisor, **vars(self))
+
+    def dominant(self, x: jax.Array, p: jax.Array, mask: jax.Array | None) -> jax.Array:
+        """The largest element, or for a negative `p` the smallest."""
+        signed = lax.stop_gradient(jnp.where(p < 0, -x, x))
+        return jnp.abs(dispatch.extremum(signed, mask, function="gem_pool", **vars(self)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
+def _gem_pool(means: _Means, eps: float, x: jax.Array, p: jax.Array, mask: Any) -> jax.Array:
+    x = dispatch.promoted(x, jnp.mean)
+    with jax.named_scope("gem_pool"):
+        wide = x.astype(accumulator_dtype(x.dtype))
+        if mask is not None:
+            wide = jnp.where(mask, wide, 1)
+        return _gem(means, jnp.maximum(wide, eps), p.astype(wide.dtype), mask).astype(x.dtype)
+
+
+@jax.custom_jvp
+def _log_ratio(x: jax.Array, scale: jax.Array) -> jax.Array:
+    """`log(x / scale)`, also where the ratio is out of range. `scale` is a constant."""
+    ratio, limits = x / scale, jnp.finfo(x.dtype)
+    is_normal = (ratio >= limits.tiny) & (ratio <= limits.max)
+    logs = jnp.log(jnp.where(is_normal, ratio, x)) - jnp.where(is_normal, 0, jnp.log(scale))
+    return jnp.where(x == scale, 0, logs)
+
+
+_log_ratio.defjvps(lambda dx, _, x, scale: dx / jnp.where(x > 0, x, math.inf), None)
+
+
+def _in_logs(means: _Means, x: jax.Array, p: jax.Array, mask: Any) -> tuple[jax.Array, jax.Array]:
+    """The result, and `log(x / result)`."""
+    scale = means.dominant(x, p, mask)
+    # Where a zero, an infinity or a NaN dominates, that is the result.
+    is_settled = ~((scale > 0) & (scale < math.inf))
+    logs = _log_ratio(jnp.where(is_settled, 1, x), jnp.where(is_settled, 1, scale))
+    if mask is not None:
+        logs = jnp.where(mask, logs, 0)
+        scale = jnp.where(mask.any(means.geometry.dims, keepdims=True), scale, 0)
+    limit = jnp.finfo(x.dtype).max ** 0.5  # finite, so that a weight of 0 cancels it
+    logs = jnp.clip(logs, -limit, limit)
+    excess = jnp.log(jnp.where(is_settled, 1, means.mean(jnp.exp(p * logs), mask))) / p
+    half = jnp.exp(excess / 2)
+    return lax.optimization_barrier(scale * half) * half, logs - excess
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _gem(means: _Means, x: jax.Array, p: jax.Array, mask: Any) -> jax.Array:
+    return _in_logs(means, x, p, mask)[0]
+
+
+@_gem.defjvp
+def _gem_jvp(means: _Means, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    # The scale cancels out of the derivative. Dividing a tangent by it and multiplying back, as
+    # the chain rule would, could overflow.
+    (x, p, mask), (dx, dp, _) = primals, tangents
+    y, logs = _in_logs(means, x, p, mask)
+    slopes = jnp.where(x > 0, jnp.exp((p - 1) * logs), 0)
+    by_exponent = means.mean(jnp.exp(p * logs) * logs, mask) / p
+    return y, means.mean(slopes * dx, mask) + y * (by_exponent * dp)
