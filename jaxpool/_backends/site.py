@@ -16,11 +16,11 @@ _MAX_OPERATIONS_READ = 100  # enough to pass a batch norm and an activation
 _PRODUCTS = ("stablehlo.convolution", "stablehlo.dot_general")
 # These either do no arithmetic, or leave their result in memory whatever follows them.
 _NOT_ELEMENTWISE = re.compile(
-    r"stablehlo\.(bitcast_convert|broadcast_in_dim|case|concatenate|constant|convolution"
+    r"stablehlo\.(bitcast_convert|case|concatenate|constant|convolution"
     r"|custom_call|dot_general|dynamic_slice|gather|iota|optimization_barrier|reduce|reduce_window"
     r"|reverse|scatter|slice|sort|while)|sdy\..*"
 )
-_VIEWS = ("stablehlo.convert", "stablehlo.pad", "stablehlo.reshape", "stablehlo.transpose")
+_VIEWS = re.compile(r"stablehlo\.(broadcast_in_dim|convert|pad|reshape|transpose)")
 
 
 class Product(NamedTuple):
@@ -60,7 +60,7 @@ def survey(
     all_makers = itertools.chain(makers, *map(upstream, operands[1:]))
     product = next((op for op in all_makers if op.name in _PRODUCTS), None)
     values, is_nested = ctx.avals_out[0], _jax.is_nested()
-    is_made_elsewhere = all(op.name in _VIEWS for op in makers)
+    is_made_elsewhere = all(_VIEWS.fullmatch(op.name) for op in makers)
     return Site(
         platforms=_jax.platforms(ctx),
         device=_jax.gpu(ctx),
@@ -83,7 +83,7 @@ def _describe(product: _jax.Operation) -> Product:
 
 
 def _starts_elementwise(makers: Sequence[_jax.Operation]) -> bool:
-    nearest = next((op.name for op in makers if op.name not in _VIEWS), None)
+    nearest = next((op.name for op in makers if not _VIEWS.fullmatch(op.name)), None)
     return nearest is not None and not _NOT_ELEMENTWISE.fullmatch(nearest)
 
 

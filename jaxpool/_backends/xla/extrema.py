@@ -25,7 +25,7 @@ _EXACT_IN_FLOAT32 = 2**24
 def extremum(
     x: jax.Array, *, geometry: Geometry, minimum: bool, activation: str | None, style: Style
 ) -> jax.Array:
-    if style.unrolls and reductions.is_unrollable(geometry):
+    if reductions.should_unroll(x, geometry, style):
         return clamp(_best(_taps(x, geometry, minimum), minimum), activation)
     y = _plain(x, geometry, minimum)
     if style.may_drop_nan and jnp.issubdtype(x.dtype, jnp.floating) and _library_may_run(geometry):
@@ -59,7 +59,10 @@ def _best(taps: Sequence[jax.Array], minimum: bool) -> jax.Array:
     def better(a: jax.Array, b: jax.Array) -> jax.Array:
         return lax.select((b < a if minimum else b > a) | (b != b), b, a)
 
-    return functools.reduce(better, taps)
+    # XLA would round a short float after every step.
+    is_short = jnp.issubdtype(taps[0].dtype, jnp.floating) and taps[0].dtype.itemsize < 4
+    wide = (tap.astype(np.float32) if is_short else tap for tap in taps)
+    return functools.reduce(better, wide).astype(taps[0].dtype)
 
 
 def extremum_offsets(

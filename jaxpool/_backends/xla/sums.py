@@ -26,7 +26,7 @@ def windowed_sum(
 
 def _add_up(x: jax.Array, geometry: Geometry, style: Style) -> jax.Array:
     zero = np.zeros((), x.dtype)
-    if style.unrolls and reductions.is_unrollable(geometry):
+    if reductions.should_unroll(x, geometry, style):
         return functools.reduce(lax.add, reductions.unrolled_taps(x, zero, geometry))
     return reductions.reduce(x, zero, lax.add, geometry)
 
