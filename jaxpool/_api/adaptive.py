@@ -3,9 +3,9 @@
 from typing import Any, Literal, Unpack, overload
 
 import jax
-import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Options, OutputSizes, Sizes, WithIndices
 from jaxpool._core import dispatch
 from jaxpool._geometry import Divisor, Taps
@@ -71,9 +71,8 @@ def adaptive_max_pool(
         >>> jaxpool.adaptive_max_pool(jnp.array([1, 2, 9, 4, 5]), 2, axes=0)
         Array([9, 9], dtype=int32)
     """
-    return _max(
-        Arguments("adaptive_max_pool"), inputs, where, output_shape, axes, return_indices, backend
-    )
+    options = axes, True, return_indices, backend
+    return _max("adaptive_max_pool", inputs, where, output_shape, *options)
 
 
 def adaptive_avg_pool(
@@ -106,7 +105,7 @@ def adaptive_avg_pool(
         >>> jaxpool.adaptive_avg_pool(jnp.ones((2, 13, 9, 8)), (7, None)).shape
         (2, 7, 9, 8)
     """
-    return _average(Arguments("adaptive_avg_pool"), inputs, where, output_shape, axes, backend)
+    return _average("adaptive_avg_pool", inputs, where, output_shape, axes, True, backend)
 
 
 def global_max_pool(
@@ -136,8 +135,7 @@ def global_max_pool(
         >>> jaxpool.global_max_pool(jnp.arange(8).reshape(1, 2, 2, 2))
         Array([[6, 7]], dtype=int32)
     """
-    check = Arguments("global_max_pool")
-    return _squeezed(check, _max(check, inputs, where, 1, axes, False, backend), axes, keepdims)
+    return _max("global_max_pool", inputs, where, 1, axes, keepdims, False, backend)
 
 
 def global_avg_pool(
@@ -168,24 +166,23 @@ def global_avg_pool(
         >>> jaxpool.global_avg_pool(image).shape  # taken for a batch of 7 sequences
         (7, 3)
     """
-    check = Arguments("global_avg_pool")
-    return _squeezed(check, _average(check, inputs, where, 1, axes, backend), axes, keepdims)
+    return _average("global_avg_pool", inputs, where, 1, axes, keepdims, backend)
 
 
+@eager.pooling
 def _max(
     check: Arguments,
-    inputs: ArrayLike,
-    where: Any,
+    x: jax.Array,
     sizes: Any,
     axes: Any,
+    keepdims: bool,
     return_indices: bool,
     backend: str,
-) -> Any:
-    x = check.array("inputs", inputs, ordered=True)
-    geometry = check.bins(x.shape, sizes, axes)
-    return dispatch.extremum(
-        x,
-        check.mask(where, x.shape),
+) -> eager.Compiled:
+    geometry = check.bins(check.array("inputs", x, ordered=True).shape, sizes, axes)
+    return eager.compiled(
+        dispatch.extremum,
+        squeezes=not check.flag("keepdims", keepdims),
         function=check.function,
         geometry=geometry,
         backend=check.backend(backend),
@@ -193,19 +190,15 @@ def _max(
     )
 
 
+@eager.pooling
 def _average(
-    check: Arguments, inputs: ArrayLike, where: Any, sizes: Any, axes: Any, backend: str
-) -> jax.Array:
-    x = check.array("inputs", inputs)
-    return dispatch.windowed_sum(
-        x,
-        check.mask(where, x.shape),
+    check: Arguments, x: jax.Array, sizes: Any, axes: Any, keepdims: bool, backend: str
+) -> eager.Compiled:
+    return eager.compiled(
+        dispatch.windowed_sum,
+        squeezes=not check.flag("keepdims", keepdims),
         function=check.function,
-        geometry=check.bins(x.shape, sizes, axes),
+        geometry=check.bins(check.array("inputs", x).shape, sizes, axes),
         backend=check.backend(backend),
         divisor=Divisor(Taps.REAL),
     )
-
-
-def _squeezed(check: Arguments, y: jax.Array, axes: Any, keepdims: bool) -> jax.Array:
-    return y if check.flag("keepdims", keepdims) else jnp.squeeze(y, check.dims(axes, y.shape))

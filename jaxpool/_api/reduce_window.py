@@ -14,6 +14,7 @@ from jax.lax import reduce_window as _lax_reduce_window
 from jax.typing import ArrayLike
 
 from jaxpool import _jax
+from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Padding, Sizes, is_sequence
 from jaxpool._core import dispatch
 from jaxpool._geometry import Axis, Geometry
@@ -57,18 +58,15 @@ def reduce_window(
         >>> jaxpool.reduce_window(jnp.array([1.0, 3.0, 2.0]), -jnp.inf, jax.lax.max, (2,))
         Array([3., 3.], dtype=float32)
     """
-    check = Arguments("reduce_window")
     windows = window_dimensions, window_strides, padding, base_dilation, window_dilation
-    reduction = _reduction(operand, init_value, computation)
-    geometry = _geometry(check, operand.shape, *windows) if reduction else None
-    if geometry is None:
-        return _lax_reduce_window(operand, init_value, computation, *windows)
-    x = check.array("operand", operand)
-    call = {"function": check.function, "geometry": geometry, "backend": check.backend("auto")}
-    if reduction != "add":
-        return dispatch.extremum(x, minimum=reduction == "min", **call)
-    y = dispatch.windowed_sum(x, divisor=None, **call)
-    return y if y.dtype == x.dtype else y.astype(x.dtype)  # wraps around, as `lax`'s sum does
+    name = next((name for name, forms in _COMPUTATIONS.items() if computation in forms), None)
+    start = _jax.known_scalar(init_value)
+    if name and start is not None and isinstance(operand, jax.Array | np.ndarray):
+        x = operand if isinstance(operand, jax.Array) else jnp.asarray(operand)
+        if compiled := _read("reduce_window", x, name, start, *windows):
+            y = compiled(x, None)
+            return y if y.dtype == x.dtype else y.astype(x.dtype)  # wraps around, as in `lax`
+    return _lax_reduce_window(operand, init_value, computation, *windows)
 
 
 def pool(
@@ -149,13 +147,18 @@ def unpatch() -> None:
         lax.reduce_window = _lax_reduce_window
 
 
-def _reduction(operand: Any, init_value: Any, computation: Any) -> str | None:
-    """The name of the reduction, if the call is a pool of one array from its identity value."""
-    name = next((name for name, forms in _COMPUTATIONS.items() if computation in forms), None)
-    if not name or not isinstance(operand, jax.Array | np.ndarray):
+@eager.remembered
+def _read(
+    check: Arguments, x: jax.Array, reduction: str, start: Any, *windows: Any
+) -> eager.Compiled | None:
+    """The call as a pool, or None if it is one for `lax` to run or to refuse."""
+    is_pool = start in _identities(reduction, x.dtype)
+    if not is_pool or not (geometry := _geometry(check, x.shape, *windows)):
         return None
-    start = _jax.known_scalar(init_value)
-    return name if start is not None and start in _identities(name, operand.dtype) else None
+    call = {"function": check.function, "geometry": geometry, "backend": check.backend("auto")}
+    if reduction == "add":
+        return eager.compiled(dispatch.windowed_sum, divisor=None, **call)
+    return eager.compiled(dispatch.extremum, minimum=reduction == "min", **call)
 
 
 def _identities(reduction: str, dtype: Any) -> tuple[float, ...]:
@@ -184,7 +187,7 @@ def _geometry(
     base_dilation: Any,
     dilation: Any,
 ) -> Geometry | None:
-    """The axes that the call really pools, or None if it is one for `lax` to run or to refuse."""
+    """The axes that the call really pools, if jaxpool can take it."""
     rank = len(shape)
     strides, base_dilation, dilation = (
         (1,) * rank if sizes is None else sizes for sizes in (strides, base_dilation, dilation)

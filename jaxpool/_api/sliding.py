@@ -5,6 +5,7 @@ from typing import Any, Literal, Unpack, overload
 import jax
 from jax.typing import ArrayLike
 
+from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Options, Padding, PaddingMode, Sizes, WithIndices
 from jaxpool._core import dispatch
 from jaxpool._geometry import Divisor, Taps
@@ -229,13 +230,16 @@ def avg_pool(
         >>> jaxpool.avg_pool(x, 2, padding=1, count_include_pad=False, axes=0)
         Array([2., 3., 5., 6.], dtype=float32)
     """
-    check = Arguments("avg_pool")
-    counts_padding = check.flag("count_include_pad", count_include_pad)
-    divisor = Divisor(Taps.PADDED if counts_padding else Taps.REAL)
-    if divisor_override is not None:
-        divisor = Divisor(Taps.NONE, check.divisor(divisor_override))
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    return _sum(check, inputs, where, windows, divisor, activation, backend)
+    return _sum(
+        "avg_pool",
+        inputs,
+        where,
+        windows,
+        (count_include_pad, divisor_override),
+        activation,
+        backend,
+    )
 
 
 def sum_pool(
@@ -279,49 +283,49 @@ def sum_pool(
         Array([3, 7, 5], dtype=int32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    return _sum(Arguments("sum_pool"), inputs, where, windows, None, activation, backend)
+    return _sum("sum_pool", inputs, where, windows, None, activation, backend)
 
 
+@eager.pooling
 def _extremum(
-    function: str,
-    inputs: ArrayLike,
-    where: ArrayLike | None,
+    check: Arguments,
+    x: jax.Array,
     windows: tuple[Any, ...],
     return_indices: bool,
     activation: str | None,
     backend: str,
-) -> Any:
-    check = Arguments(function)
-    x = check.array("inputs", inputs, ordered=True)
-    geometry = check.windows(x.shape, *windows)
-    return dispatch.extremum(
-        x,
-        check.mask(where, x.shape),
-        function=function,
+) -> eager.Compiled:
+    geometry = check.windows(check.array("inputs", x, ordered=True).shape, *windows)
+    return eager.compiled(
+        dispatch.extremum,
+        function=check.function,
         geometry=geometry,
         backend=check.backend(backend),
-        minimum=function == "min_pool",
+        minimum=check.function == "min_pool",
         activation=check.activation(activation, x),
         indices=check.return_indices(return_indices, geometry),
     )
 
 
+@eager.pooling
 def _sum(
     check: Arguments,
-    inputs: ArrayLike,
-    where: ArrayLike | None,
+    x: jax.Array,
     windows: tuple[Any, ...],
-    divisor: Divisor | None,
+    averaging: tuple[bool, float | None] | None,
     activation: str | None,
     backend: str,
-) -> jax.Array:
-    x = check.array("inputs", inputs)
-    return dispatch.windowed_sum(
-        x,
-        check.mask(where, x.shape),
+) -> eager.Compiled:
+    return eager.compiled(
+        dispatch.windowed_sum,
         function=check.function,
-        geometry=check.windows(x.shape, *windows),
+        divisor=averaging and _divisor(check, *averaging),
+        geometry=check.windows(check.array("inputs", x).shape, *windows),
         backend=check.backend(backend),
-        divisor=divisor,
         activation=check.activation(activation, x),
     )
+
+
+def _divisor(check: Arguments, count_include_pad: bool, override: float | None) -> Divisor:
+    taps = Taps.PADDED if check.flag("count_include_pad", count_include_pad) else Taps.REAL
+    return Divisor(taps) if override is None else Divisor(Taps.NONE, check.divisor(override))

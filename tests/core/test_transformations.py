@@ -137,6 +137,8 @@ def test_eager_calls_compile_once(backend, caplog):
     assert compilations(x, (3, 3), (2, 2), "SAME") == 1
     assert compilations(x, (3, 3), (2, 2), "SAME") == 0
     assert compilations(x, [np.int64(3), 3], 2, "same", axes=(2, 1)) == 0
+    with pytest.raises(TypeError, match="window_shape"):  # though it equals what was remembered
+        compilations(x, (3.0, 3.0), (2, 2), "SAME")
 
 
 @pytest.mark.parametrize(("outer", "inner"), [(0, 0), (1, 3), (4, 1), (2, 2), (3, 3)])

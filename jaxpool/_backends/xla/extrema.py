@@ -20,17 +20,24 @@ from jaxpool._geometry import Geometry, is_static
 
 _NO_WINNER = np.array(2**32 - 1, np.uint32)
 _EXACT_IN_FLOAT32 = 2**24
+_MAX_SCALAR_ELEMENTS = 1024  # so few are fastest in one plain loop
 
 
 def extremum(
     x: jax.Array, *, geometry: Geometry, minimum: bool, activation: str | None, style: Style
 ) -> jax.Array:
-    if reductions.should_unroll(x, geometry, style):
-        return clamp(_best(_taps(x, geometry, minimum), minimum), activation)
-    y = _plain(x, geometry, minimum)
-    if style.may_drop_nan and jnp.issubdtype(x.dtype, jnp.floating) and _library_may_run(geometry):
+    is_at_risk = jnp.issubdtype(x.dtype, jnp.floating) and _library_may_run(geometry)
+    may_drop_nan = style.may_drop_nan and is_at_risk
+    if may_drop_nan and style.unrolls and is_static(x.size) and x.size <= _MAX_SCALAR_ELEMENTS:
+        better = functools.partial(_better, minimum=minimum)
+        y = reductions.reduce(x, reductions.worst(x.dtype, minimum), better, geometry)
+    elif reductions.should_unroll(x, geometry, style):
+        y = _best(_taps(x, geometry, minimum), minimum)
+    elif may_drop_nan:
         nans = _zero_or_nan(x, geometry)
-        y = (y.astype(nans.dtype) - nans).astype(x.dtype)
+        y = (_plain(x, geometry, minimum).astype(nans.dtype) - nans).astype(x.dtype)
+    else:
+        y = _plain(x, geometry, minimum)
     return clamp(y, activation)
 
 
@@ -55,14 +62,15 @@ def _taps(x: jax.Array, geometry: Geometry, minimum: bool) -> list[jax.Array]:
     return list(reductions.unrolled_taps(x, reductions.worst(x.dtype, minimum), geometry))
 
 
-def _best(taps: Sequence[jax.Array], minimum: bool) -> jax.Array:
-    def better(a: jax.Array, b: jax.Array) -> jax.Array:
-        return lax.select((b < a if minimum else b > a) | (b != b), b, a)
+def _better(a: jax.Array, b: jax.Array, minimum: bool) -> jax.Array:
+    return lax.select((b < a if minimum else b > a) | (b != b), b, a)
 
+
+def _best(taps: Sequence[jax.Array], minimum: bool) -> jax.Array:
     # XLA would round a short float after every step.
     is_short = jnp.issubdtype(taps[0].dtype, jnp.floating) and taps[0].dtype.itemsize < 4
     wide = (tap.astype(np.float32) if is_short else tap for tap in taps)
-    return functools.reduce(better, wide).astype(taps[0].dtype)
+    return functools.reduce(functools.partial(_better, minimum=minimum), wide).astype(taps[0].dtype)
 
 
 def extremum_offsets(
