@@ -5,7 +5,7 @@ PYTHON ?= $(VENV)/bin/python
 NATIVE_SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi -type f)
 CXX_FILES = $(filter %.h %.cc %.cu %.cuh,$(shell git ls-files --cached --others --exclude-standard))
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test lint bench traffic
 
 build: $(VENV)/installed
 
@@ -15,7 +15,8 @@ demo: $(VENV)/installed-examples
 test: $(VENV)/installed-test
 	$(PYTHON) -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-lint: $(VENV)/installed-lint
+# With no native build. mypy needs JAX's types, which the build tools bring.
+lint: $(VENV)/linters
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
@@ -23,6 +24,20 @@ lint: $(VENV)/installed-lint
 
 bench: $(VENV)/installed-bench
 	$(PYTHON) -m benchmarks $(ARGS)
+
+traffic: $(VENV)/installed build/xla-cuda
+	PYTHONPATH=build/xla-cuda $(PYTHON) -m benchmarks.traffic
+
+# XLA's GPU compiler, kept out of $(VENV), where JAX would look for a GPU at every start.
+build/xla-cuda: | $(VENV)/tools
+	version=$$($(PYTHON) -c 'import jaxlib; print(jaxlib.__version__)'); \
+	$(VENV)/bin/pip install --quiet --no-deps --target $@ \
+		jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version
+
+$(VENV)/linters: pyproject.toml | $(VENV)/tools
+	$(VENV)/bin/pip install --quiet $$($(PYTHON) -c 'import tomllib; \
+		print(*tomllib.load(open("$<", "rb"))["project"]["optional-dependencies"]["lint"])')
+	touch $@
 
 # The build tools live here rather than in pip's throwaway environment, so rebuilds are incremental.
 # JAX is bounded as in the extras, or one of them would install a jaxlib older than the build's.

@@ -1,11 +1,17 @@
 """Measures jaxpool beside its peers, on JAX's default device."""
 
 import argparse
+import dataclasses
+import functools
+import importlib
 import importlib.util
 import json
 import os
 import pathlib
 import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
 
@@ -15,64 +21,101 @@ from benchmarks import contenders, report, scaling, workloads
 from benchmarks.measure import measure
 from jaxpool._backends import extension
 
+# Each has SUITES: from a name to a function that takes a dtype and yields named ratios.
+_SUITE_MODULES = ("scaling", "against_lax", "masks_and_modes")
 
-def main() -> None:
+
+@dataclasses.dataclass
+class _Record:
+    """The results so far. They are written out after each, so that a failure loses none."""
+
+    folder: pathlib.Path
+    machine: str
+    times: dict[workloads.Row, dict[str, float]] = dataclasses.field(default_factory=dict)
+    ratios: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    failures: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def add_row(self, row: workloads.Row, builders: dict[str, contenders.Builder]) -> Iterator[str]:
+        times = self.times[row] = measure(row, builders)
+        yield f"{row.label:42}" + "  ".join(f"{name} {ms:.2f}" for name, ms in times.items())
+
+    def add_suite(self, suite: Callable[[str], scaling.Ratios], dtype: str) -> Iterator[str]:
+        for name, ratio in suite(dtype):
+            self.ratios.setdefault(name, {})[dtype] = ratio
+            yield f"{name}, {dtype}: {ratio:.2f}"
+
+    def write(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        record = {
+            "machine": self.machine,
+            "milliseconds": {row.label: times for row, times in self.times.items()},
+            "ratios": self.ratios,
+            "failures": self.failures,
+        }
+        (self.folder / "results.json").write_text(json.dumps(record, indent=1))
+        (self.folder / "results.csv").write_text(report.every_figure(self.times, self.ratios))
+        tables = report.summary(self.times, self.ratios), report.details(self.times)
+        (self.folder / "results.md").write_text("\n".join(tables))
+
+
+def _machine() -> str:
+    name = jax.devices()[0].device_kind
+    if jax.default_backend() == "cpu":
+        name = f"{contenders.THREADS} CPU threads, {extension.cpu.instruction_set()}"
+    return f"{name}, JAX {jax.__version__}"
+
+
+def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
         "filter",
         nargs="*",
         help="regular expressions that a label such as 'resnet_stem NHWC float32 backward' or "
-        f"'tiny_call bfloat16' must all match; the suites are {', '.join(scaling.SUITES)}",
+        "'tiny_call bfloat16' must all match",
     )
+    parser.add_argument("--list", action="store_true", help="print the labels, and measure nothing")
     parser.add_argument("--alone", action="store_true", help="only jaxpool and the memory floor")
     parser.add_argument("--out", type=pathlib.Path, default="build/bench", help="%(default)s")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     try:
         patterns = list(map(re.compile, options.filter))
     except re.error as error:
         parser.error(f"bad filter {error.pattern!r}: {error}")
 
-    def is_wanted(label: str) -> bool:
-        return all(pattern.search(label) for pattern in patterns)
-
-    rows = [row for row in workloads.rows() if is_wanted(row.label)]
-    suites = [
-        (suite, dtype)
-        for suite in scaling.SUITES
-        for dtype in ("float32", "bfloat16")
-        if is_wanted(f"{suite} {dtype}")
-    ]
-    if not rows and not suites:
-        parser.error(f"nothing matches {options.filter}")
     builders = contenders.installed()
     if options.alone:
         builders = {"jaxpool": builders["jaxpool"]}
+    record = _Record(options.out, _machine())
+    jobs = {row.label: functools.partial(record.add_row, row, builders) for row in workloads.rows()}
+    for module in _SUITE_MODULES:
+        for name, suite in importlib.import_module(f"benchmarks.{module}").SUITES.items():
+            for dtype in ("float32", "bfloat16"):
+                jobs[f"{name} {dtype}"] = functools.partial(record.add_suite, suite, dtype)
+    wanted = [label for label in jobs if all(pattern.search(label) for pattern in patterns)]
+    if not wanted:
+        parser.error(f"nothing matches {options.filter}")
+    if options.list:
+        print(*wanted, sep="\n")
+        return 0
 
-    results, total = {}, len(rows) + len(suites)
-    for done, row in enumerate(rows, 1):
-        results[row] = measure(row, builders)
-        times = "  ".join(f"{name} {ms:.2f}" for name, ms in results[row].items())
-        print(f"[{done}/{total}] {row.label:42}{times}", flush=True)
-    ratios: dict[str, dict[str, float]] = {}
-    for done, (suite, dtype) in enumerate(suites, len(rows) + 1):
-        for name, ratio in scaling.SUITES[suite](dtype):
-            ratios.setdefault(name, {})[dtype] = ratio
-            print(f"[{done}/{total}] {name}, {dtype}: {ratio:.2f}", flush=True)
+    for done, label in enumerate(wanted, 1):
+        try:
+            for line in jobs[label]():
+                print(f"[{done}/{len(wanted)}] {line}", flush=True)
+                record.write()
+        except Exception as error:
+            traceback.print_exc()
+            record.failures[label] = repr(error)
+            record.write()
 
-    machine = jax.devices()[0].device_kind
-    if jax.default_backend() == "cpu":
-        machine = f"{contenders.THREADS} CPU threads, {extension.cpu.instruction_set()}"
-    machine += f", JAX {jax.__version__}"
-    options.out.mkdir(parents=True, exist_ok=True)
-    milliseconds = {row.label: times for row, times in results.items()}
-    record = {"machine": machine, "milliseconds": milliseconds, "ratios": ratios}
-    (options.out / "results.json").write_text(json.dumps(record, indent=1))
-    summary = report.summary(results, ratios)
-    (options.out / "results.md").write_text(f"{summary}\n{report.details(results)}")
-    if rows and not options.alone and importlib.util.find_spec("matplotlib"):
-        report.plot(results, machine, options.out / "speedup.png")
-    print(f"\n{machine}; all results are in {options.out}\n\n{summary}")
+    if record.times and not options.alone and importlib.util.find_spec("matplotlib"):
+        report.plot(record.times, record.machine, options.out / "speedup.png")
+    print(f"\n{record.machine}; all results are in {options.out}\n")
+    print(report.summary(record.times, record.ratios))
+    for label, error_text in record.failures.items():
+        print(f"FAILED: {label}: {error_text}")
+    return int(bool(record.failures))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,7 +1,10 @@
 """Tables and a plot from the results."""
 
+import csv
+import io
 import itertools
 import pathlib
+import re
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -34,6 +37,19 @@ def details(results: Results) -> str:
         for row, times in results.items()
     )
     return table(["ms", *names, "best peer / jaxpool"], lines)
+
+
+def every_figure(results: Results, ratios: Mapping[str, Mapping[str, float]]) -> str:
+    """As CSV: a line for each time in milliseconds, and for each ratio."""
+    text = io.StringIO()
+    lines = csv.writer(text, lineterminator="\n")
+    lines.writerow(["row", "dtype", "figure", "value"])
+    for row, times in results.items():
+        label = f"{row.workload.name} {row.layout} {row.mode}"
+        lines.writerows([label, row.dtype, f"{name} ms", _number(ms)] for name, ms in times.items())
+    for name, values in ratios.items():
+        lines.writerows([name, dtype, "ratio", _number(value)] for dtype, value in values.items())
+    return text.getvalue()
 
 
 def summary(results: Results, ratios: Mapping[str, Mapping[str, float]]) -> str:
@@ -77,6 +93,10 @@ def summary(results: Results, ratios: Mapping[str, Mapping[str, float]]) -> str:
         ):
             if values and all(values):
                 lines.setdefault(name, {})[dtype] = combine(values)
+    for mode in ("inference", "training"):
+        is_program = re.compile(f"Program .*, {mode}").fullmatch
+        if values := [ratio["float32"] for name, ratio in ratios.items() if is_program(name)]:
+            lines[f"Whole programs, {mode}, over Flax"] = {"float32": mean(values)}
     cells = (
         [name, *(_number(values.get(dtype), "x") for dtype in ("float32", "bfloat16"))]
         for name, values in {**lines, **ratios}.items()

@@ -1,10 +1,13 @@
 """The benchmark's contenders compute the same thing. Nothing here depends on a time."""
 
 import dataclasses
+import json
 
+import jax
 import pytest
 
-from benchmarks import contenders, measure, report, workloads
+from benchmarks import __main__ as command
+from benchmarks import against_lax, contenders, measure, programs, report, workloads
 
 pytestmark = pytest.mark.torch
 
@@ -32,3 +35,24 @@ def test_a_wrong_result_stops_the_benchmark():
     wrong = {"wrong": lambda *arguments: contenders.in_jax(lambda x: 1.001 * pool(x), *arguments)}
     with pytest.raises(RuntimeError, match="wrong and jaxpool differ"):
         measure.measure(row, contenders.installed() | wrong)
+
+
+def test_a_failure_is_reported_and_loses_no_other_result(tmp_path, monkeypatch):
+    def fails(dtype):
+        yield "before", 1.5
+        raise RuntimeError("out of memory")
+
+    suites = {"own_failing": fails, "own_sound": lambda dtype: [("after", 2.0)]}
+    monkeypatch.setattr(against_lax, "SUITES", suites)
+    assert command.main(["own_.* float32", "--out", str(tmp_path)]) == 1
+    record = json.loads((tmp_path / "results.json").read_text())
+    assert record["ratios"] == {"before": {"float32": 1.5}, "after": {"float32": 2.0}}
+    assert list(record["failures"]) == ["own_failing float32"]
+
+
+def test_every_program_has_the_shapes_that_flax_gives_it():
+    assert len(programs.PROGRAMS) >= 20
+    for name in programs.PROGRAMS:
+        steps = (programs.step(name, p, "inference") for p in (programs.FLAX, programs.JAXPOOL))
+        theirs, ours = (jax.eval_shape(step, *arguments) for step, arguments in steps)
+        assert ours == theirs

@@ -28,7 +28,8 @@ def extremum(
 ) -> jax.Array:
     is_at_risk = jnp.issubdtype(x.dtype, jnp.floating) and _library_may_run(geometry)
     may_drop_nan = style.may_drop_nan and is_at_risk
-    if may_drop_nan and style.unrolls and is_static(x.size) and x.size <= _MAX_SCALAR_ELEMENTS:
+    is_tiny = is_static(x.size) and x.size <= _MAX_SCALAR_ELEMENTS
+    if may_drop_nan and is_tiny and not style.is_exported:
         better = functools.partial(_better, minimum=minimum)
         y = reductions.reduce(x, reductions.worst(x.dtype, minimum), better, geometry)
     elif reductions.should_unroll(x, geometry, style):
