@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._api.arguments import Arguments
+from jaxpool._core import onnx
 
 Compiled = Callable[[jax.Array, jax.Array | None], Any]  # takes the inputs and their mask
 _Read = TypeVar("_Read")
@@ -25,6 +26,7 @@ def remembered(read: Callable[..., _Read]) -> Callable[..., _Read]:
     results: dict[Any, _Read] = {}
 
     def cached(function: str, x: jax.Array, *arguments: Any) -> _Read:
+        onnx.register_if_loaded()
         # As text, since lists have no hash, and since 2.0 equals 2 but is an error.
         key = function, x.shape, x.dtype, repr(arguments), os.environ.get("JAXPOOL_BACKEND")
         try:

@@ -35,7 +35,7 @@ def extremum(
     elif reductions.should_unroll(x, geometry, style):
         y = _best(_taps(x, geometry, minimum), minimum)
     elif may_drop_nan:
-        nans = _zero_or_nan(x, geometry)
+        nans = _zero_or_nan(x, geometry, style)
         y = (_plain(x, geometry, minimum).astype(nans.dtype) - nans).astype(x.dtype)
     else:
         y = _plain(x, geometry, minimum)
@@ -53,10 +53,13 @@ def _library_may_run(geometry: Geometry) -> bool:
     return not (any if reductions.takes_one_pass(geometry) else all)(overlapping)
 
 
-def _zero_or_nan(x: jax.Array, geometry: Geometry) -> jax.Array:
+def _zero_or_nan(x: jax.Array, geometry: Geometry, style: Style) -> jax.Array:
     """NaN for each window that holds one, in arithmetic that stays in the library's fusion."""
     x = x.astype(reductions.accumulator_dtype(x.dtype))
-    return 0 / (1 + reductions.reduce(x * x, np.zeros((), x.dtype), lax.add, geometry))
+    squares = reductions.reduce(x * x, np.zeros((), x.dtype), lax.add, geometry)
+    if style.is_exported:  # converters have an operator for a mean, and none for a sum
+        squares /= jnp.asarray(geometry.taps, x.dtype)
+    return 0 / (1 + squares)
 
 
 def _taps(x: jax.Array, geometry: Geometry, minimum: bool) -> list[jax.Array]:

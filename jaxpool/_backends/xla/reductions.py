@@ -126,7 +126,7 @@ def shifted(x: jax.Array, fill: Any, dim: int, by: Size, size: Size) -> jax.Arra
     return lax.pad(x, fill, [(by, high, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)])
 
 
-def _without_crop(x: jax.Array, dim: int, axis: Axis) -> tuple[jax.Array, Axis]:
+def without_crop(x: jax.Array, dim: int, axis: Axis) -> tuple[jax.Array, Axis]:
     if not is_static(*axis.fields):
         return x, axis
     x = lax.slice_in_dim(x, max(-axis.pad_low, 0), axis.end, axis=dim)
@@ -139,7 +139,7 @@ def slide(operands: Any, fills: Any, combine: Combine, axes: Mapping[int, Axis])
     arrays, tree = jax.tree.flatten(operands)
     every = [Axis(size, size) for size in arrays[0].shape]
     for dim, axis in axes.items():
-        cropped = [_without_crop(x, dim, axis) for x in arrays]
+        cropped = [without_crop(x, dim, axis) for x in arrays]
         arrays, every[dim] = [x for x, _ in cropped], cropped[0][1]
     results = reduce_window(
         jax.tree.unflatten(tree, arrays),
@@ -159,7 +159,7 @@ def slide(operands: Any, fills: Any, combine: Combine, axes: Mapping[int, Axis])
 def unrolled_taps(x: jax.Array, fill: Any, geometry: Geometry) -> Iterator[jax.Array]:
     """For each tap, in row-major order, what it holds in every window."""
     for dim, axis in geometry.by_dim:
-        x, axis = _without_crop(x, dim, axis)
+        x, axis = without_crop(x, dim, axis)
         x = shifted(x, fill, dim, axis.pad_low, axis.span)
     for taps in itertools.product(*(range(axis.window) for axis in geometry.axes)):
         starts, limits, strides = [0] * x.ndim, list(x.shape), [1] * x.ndim
