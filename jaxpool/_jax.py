@@ -147,7 +147,7 @@ def is_exporting(ctx: Context) -> bool:
 
 def platforms(ctx: Context) -> tuple[str, ...]:
     """Where the operation may run. Only an exported module has more than one."""
-    if ctx.jaxpr_eqn_ctx and ctx.jaxpr_eqn_ctx.compute_type == "device_host":
+    if getattr(ctx.jaxpr_eqn_ctx, "compute_type", None) == "device_host":  # until JAX 0.12
         return ("cpu",)
     return tuple(ctx.platforms or ctx.module_context.platforms)
 

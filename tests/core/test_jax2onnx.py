@@ -6,9 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import onnxruntime
 import pytest
-from jax2onnx import to_onnx
 from programs import assert_same
 
 import jaxpool
@@ -20,6 +18,9 @@ X = np.random.default_rng(0).normal(size=(2, 13, 12, 3)).astype(np.float32)
 
 def converted(function, shape=X.shape):
     """The function's results in ONNX Runtime, and how often each pooling operator occurs."""
+    import onnxruntime  # both are slow to import, and only in the `test-slow` extra
+    from jax2onnx import to_onnx
+
     model = to_onnx(function, [shape])
     session = onnxruntime.InferenceSession(model.SerializeToString())
     operators = (node.op_type for node in model.graph.node if node.op_type.endswith("Pool"))
