@@ -20,6 +20,12 @@ from jax.interpreters import ad, batching, mlir
 Context: TypeAlias = mlir.LoweringRuleContext
 Rule: TypeAlias = Callable[..., Any]
 
+# `jit`, but dissolved into its caller while tracing, so that lowering sees a pool's surroundings.
+# Newer releases take `inline=True` to mean after lowering.
+inlined_jit: Any = functools.partial(
+    jax.jit, inline=jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+)
+
 
 def known_scalar(value: Any) -> Any:
     """`value` as a Python number, if it is a scalar that is known while tracing; or else None.

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpool import _jax
 from jaxpool._api.arguments import Arguments
 from jaxpool._core import onnx
 
@@ -67,4 +68,4 @@ def compiled(entry: Callable[..., Any], squeezes: bool = False, **static: Any) -
         return jnp.squeeze(y, static["geometry"].dims) if squeezes else y
 
     run.__name__ = static["function"]
-    return jax.jit(run, inline=True)
+    return _jax.inlined_jit(run)

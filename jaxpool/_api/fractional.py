@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxpool import _jax
 from jaxpool._api.arguments import Arguments, Options, Sizes, WithIndices, is_sequence
 from jaxpool._core import dispatch
 from jaxpool._geometry import Geometry, Shape, Size, is_static
@@ -136,7 +137,7 @@ def single_key(check: Arguments, key: Any) -> jax.Array:
     return key
 
 
-@functools.partial(jax.jit, static_argnames=("geometry", "outs", "indices", "backend"), inline=True)
+@functools.partial(_jax.inlined_jit, static_argnames=("geometry", "outs", "indices", "backend"))
 def _fractional_max_pool(
     x: jax.Array,
     samples: jax.Array,

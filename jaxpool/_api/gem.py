@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxpool import _jax
 from jaxpool._api.arguments import Arguments, Sizes
 from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._core import dispatch
@@ -94,7 +95,7 @@ class _Means:
         return jnp.abs(dispatch.extremum(signed, mask, function="gem_pool", **vars(self)))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
+@functools.partial(_jax.inlined_jit, static_argnums=(0, 1))
 def _gem_pool(means: _Means, eps: float, x: jax.Array, p: jax.Array, mask: Any) -> jax.Array:
     x = dispatch.promoted(x, jnp.mean)
     with jax.named_scope("gem_pool"):

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxpool import _jax
 from jaxpool._api.arguments import Arguments, Padding, PaddingMode, Sizes
 from jaxpool._core import dispatch
 from jaxpool._geometry import Geometry, ceil_div, is_static
@@ -117,7 +118,7 @@ def _power(x: jax.Array, p: float) -> jax.Array:
     return jnp.where(x == 0, 0, jnp.sqrt(base) if p == 0.5 else base**exponent)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
+@functools.partial(_jax.inlined_jit, static_argnums=(0, 1))
 def _lp_pool(windows: _Windows, p: float, x: jax.Array) -> jax.Array:
     x = jnp.abs(x) if jnp.iscomplexobj(x) else dispatch.promoted(x, jnp.mean)
     wide = widened(x)

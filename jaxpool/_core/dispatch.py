@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpool import _jax
 from jaxpool._backends import choose, cudnn, kernels
 from jaxpool._backends.activation import activate
 from jaxpool._backends.xla.reductions import accumulator_dtype
@@ -73,7 +74,7 @@ def _carried(x: jax.Array) -> jax.Array:
     return x.astype(_CARRIERS[x.dtype.name]) if x.dtype.name in _CARRIERS else x
 
 
-_entry_point = functools.partial(jax.jit, inline=True)
+_entry_point = _jax.inlined_jit
 
 
 @_entry_point(
