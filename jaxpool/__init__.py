@@ -11,6 +11,7 @@ from jaxpool._api.fractional import fractional_max_pool
 from jaxpool._api.gem import gem_pool
 from jaxpool._api.lp import lp_pool
 from jaxpool._api.reduce_window import patch, pool, reduce_window, unpatch
+from jaxpool._api.regions import multiscale_roi_align, roi_align, roi_max_pool
 from jaxpool._api.sliding import avg_pool, max_pool, min_pool, sum_pool
 from jaxpool._api.unpool import max_unpool
 from jaxpool._explain import explain
@@ -31,10 +32,13 @@ __all__ = [
     "max_pool",
     "max_unpool",
     "min_pool",
+    "multiscale_roi_align",
     "nn",
     "patch",
     "pool",
     "reduce_window",
+    "roi_align",
+    "roi_max_pool",
     "sum_pool",
     "unpatch",
 ]

@@ -2,12 +2,12 @@
 
 A layer holds the arguments of the function of the same name. It is immutable and hashable, and a
 pytree with no leaves. Like the functions, layers expect channels last: on Equinox's
-`[channels, height, width]`, pass `axes=(1, 2)`. What may be traced, such as a mask, is given to the
-call.
+`[channels, height, width]`, pass `axes=(1, 2)`. What may be traced, such as a mask or boxes, is
+given to the call.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._api import adaptive, fractional, gem, lp, sliding, unpool
+from jaxpool._api import adaptive, fractional, gem, lp, regions, sliding, unpool
 from jaxpool._api.arguments import Arguments, OutputSizes, Padding, PaddingMode, Sizes, is_sequence
 
 __all__ = [
@@ -30,6 +30,9 @@ __all__ = [
     "MaxPool",
     "MaxUnpool",
     "MinPool",
+    "MultiscaleRoiAlign",
+    "RoiAlign",
+    "RoiMaxPool",
     "SumPool",
 ]
 
@@ -51,13 +54,14 @@ def _hashable(value: Any) -> Any:
 @_layer
 class _Layer:
     _function: ClassVar[Callable[..., Any]]
+    _arguments: ClassVar[type[Arguments]] = Arguments
 
     _: KW_ONLY
     axes: Sizes | None = None
     backend: str = "auto"
 
     def __post_init__(self) -> None:
-        Arguments(type(self).__name__).check_without_input(vars(self))
+        self._arguments(type(self).__name__).check_without_input(vars(self))
         for name, value in vars(self).items():
             object.__setattr__(self, name, _hashable(value))
 
@@ -221,3 +225,52 @@ class MaxUnpool(_Layer):
         if indices is None and isinstance(inputs, tuple):
             inputs, indices = inputs
         return unpool.max_unpool(inputs, indices, **vars(self))
+
+
+@_layer
+class _OnRegions(_Layer):
+    _arguments = regions.RegionArguments
+
+    output_shape: Sizes
+
+    def __call__(self, inputs: Any, boxes: Any = None, *, key: Any = None) -> jax.Array:
+        """Takes features and boxes apart, as Flax passes them, or as a pair, as Equinox does."""
+        if boxes is None and isinstance(inputs, tuple):
+            inputs, boxes = inputs
+        return type(self)._function(inputs, boxes, **vars(self))
+
+
+@_layer
+class RoiAlign(_OnRegions):
+    """`jaxpool.roi_align` as a layer."""
+
+    _function = regions.roi_align
+
+    _: KW_ONLY
+    spatial_scale: float = 1.0
+    sampling_ratio: int = 0
+    aligned: bool = True
+
+
+@_layer
+class MultiscaleRoiAlign(_OnRegions):
+    """`jaxpool.multiscale_roi_align` as a layer."""
+
+    _function = regions.multiscale_roi_align
+
+    _: KW_ONLY
+    spatial_scales: Sequence[float]
+    canonical_size: float = 224
+    canonical_level: int = 4
+    sampling_ratio: int = 0
+    aligned: bool = True
+
+
+@_layer
+class RoiMaxPool(_OnRegions):
+    """`jaxpool.roi_max_pool` as a layer."""
+
+    _function = regions.roi_max_pool
+
+    _: KW_ONLY
+    spatial_scale: float = 1.0

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpool
+from jaxpool._backends.kernels import window_call
 from jaxpool._core.pool import Pool
 
-KERNELS = {primitive.name for primitive in Pool.all if primitive.xla}
+KERNELS = {p.name for p in Pool.all if p.xla and p.call is window_call}
 
 
 def _pool_and_unpool(x, **options):

@@ -67,7 +67,7 @@ class Buffers {
   operator std::span<const Buffer>() const { return {buffers_.data(), count_}; }
 
  private:
-  std::array<Buffer, 4> buffers_;
+  std::array<Buffer, 10> buffers_;  // eight levels, and their boxes
   size_t count_;
 };
 

@@ -104,4 +104,47 @@ inline constexpr Operation<Op> kWindowOps[] = {
 
 constexpr const Operation<Op>& operation(Op op) { return row_of(kWindowOps, op); }
 
+// The family of windows with a mask or padding modes, on the CPU. See staged.h, also for the
+// operands that may follow these.
+enum class StagedOp : uint8_t { kExtremum, kExtremumOffsets, kScatter, kSum, kSpread };
+
+// clang-format off
+inline constexpr Operation<StagedOp> kStagedOps[] = {
+  // op                        target                             operands        results         direction             dtypes           activates
+  {StagedOp::kExtremum,        "jaxpool_staged_extremum",         {kX},           {kY},           Direction::kForward,  kOrderedDTypes,  true},
+  {StagedOp::kExtremumOffsets, "jaxpool_staged_extremum_offsets", {kX},           {kY, kOffsets}, Direction::kForward,  kOrderedDTypes,  true},
+  {StagedOp::kScatter,         "jaxpool_staged_scatter",          {kY, kOffsets}, {kX},           Direction::kBackward, kFloatDTypes},
+  {StagedOp::kSum,             "jaxpool_staged_sum",              {kX},           {kY},           Direction::kForward,  kSummableDTypes, true},
+  {StagedOp::kSpread,          "jaxpool_staged_spread",           {kY},           {kX},           Direction::kBackward, kFloatDTypes},
+};
+// clang-format on
+
+constexpr const Operation<StagedOp>& operation(StagedOp op) { return row_of(kStagedOps, op); }
+
+// The family of regions, whose boxes are data. See regions.h.
+enum class RegionOp : uint8_t {
+  kAlign,           // the mean of each bin's samples; its first operand repeats for each level
+  kSpread,          // the transpose of kAlign, for one level
+  kMaximum,         // the maximum of each bin, or 0
+  kMaximumIndices,  // the same, and its pixel
+  kGather,          // the element at each index, or 0 if that is not in its bin
+  kScatter,         // the transpose of kGather
+};
+
+inline constexpr BufferSpec kShapes, kMaps;
+
+// clang-format off
+inline constexpr Operation<RegionOp> kRegionOps[] = {
+  // op                       target                         operands                        results         direction             dtypes
+  {RegionOp::kAlign,          "jaxpool_roi_align",           {kX, kShapes, kMaps},           {kY},           Direction::kForward,  kFloatDTypes},
+  {RegionOp::kSpread,         "jaxpool_roi_spread",          {kY, kShapes, kMaps},           {kX},           Direction::kBackward, kFloatDTypes},
+  {RegionOp::kMaximum,        "jaxpool_roi_maximum",         {kX, kShapes, kMaps},           {kY},           Direction::kForward,  kSummableDTypes},
+  {RegionOp::kMaximumIndices, "jaxpool_roi_maximum_indices", {kX, kShapes, kMaps},           {kY, kIndices}, Direction::kForward,  kFloatDTypes},
+  {RegionOp::kGather,         "jaxpool_roi_gather",          {kX, kIndices, kShapes, kMaps}, {kY},           Direction::kForward,  kFloatDTypes},
+  {RegionOp::kScatter,        "jaxpool_roi_scatter",         {kY, kIndices, kShapes, kMaps}, {kX},           Direction::kBackward, kFloatDTypes},
+};
+// clang-format on
+
+constexpr const Operation<RegionOp>& operation(RegionOp op) { return row_of(kRegionOps, op); }
+
 }  // namespace jaxpool

@@ -1,10 +1,12 @@
-// Plans a call of the window family and runs the plan. Another family overloads these functions.
+// Plans a call and runs the plan. Each family overloads these functions.
 #pragma once
 
 #include <string>
 #include <utility>
 
 #include "common/problem.h"
+#include "common/regions.h"
+#include "common/staged.h"
 #include "cpu/kernels.h"
 #include "cpu/runtime/parallel_for.h"
 
@@ -18,5 +20,15 @@ bool run_if_small(const Problem& problem, const InstructionSet& isa);
 
 // See parallel_for.
 void run(const Problem& problem, const InstructionSet& isa, const Threads& threads, Done done);
+
+std::pair<std::string, int64_t> summarize(const RegionProblem& problem, Machine machine);
+bool run_if_small(const RegionProblem& problem, const InstructionSet& isa);
+void run(const RegionProblem& problem, const InstructionSet& isa, const Threads& threads,
+         Done done);
+
+std::pair<std::string, int64_t> summarize(const StagedProblem& problem, Machine machine);
+bool run_if_small(const StagedProblem& problem, const InstructionSet& isa);
+void run(const StagedProblem& problem, const InstructionSet& isa, const Threads& threads,
+         Done done);
 
 }  // namespace jaxpool::cpu

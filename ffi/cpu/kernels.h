@@ -6,7 +6,9 @@
 
 #include "common/problem.h"
 #include "cpu/plan/machine.h"
+#include "cpu/region_kernels.h"
 #include "cpu/runtime/prefetcher.h"
+#include "cpu/staging_kernels.h"
 
 namespace jaxpool::cpu {
 
@@ -127,6 +129,8 @@ struct InstructionSet {
   const Conversions& (*conversions)(DType);
   Transposes (*transposes)(int element_bytes, int lanes);
   void (*decode_offsets)(const Decoding&, const void* offsets, uint32_t* positions, int64_t count);
+  RegionKernel (*region_kernel)(RegionOp, DType);
+  const StagingKernels& (*staging_kernels)(DType);
 };
 
 }  // namespace jaxpool::cpu

@@ -55,8 +55,9 @@ PlanSummary summarize_call(const std::string& target, const ArrayTypes& operands
   require(vector_bytes == 0 || vector_bytes == 16 || vector_bytes == 32 || vector_bytes == 64,
           "vector_bytes must be 16, 32 or 64");
   const Machine machine = vector_bytes ? Machine{vector_bytes} : chosen.load()->machine;
-  return plan_call<WindowFamily>(target, operands, results, attributes,
-                                 [&](const auto& problem) { return summarize(problem, machine); });
+  return plan_call<WindowFamily, RegionFamily, StagedFamily>(
+      target, operands, results, attributes,
+      [&](const auto& problem) { return summarize(problem, machine); });
 }
 
 std::vector<std::string> names() {
@@ -79,7 +80,7 @@ void choose(const std::string& name) {
 
 NB_MODULE(_cpu, module) {
   chosen = instruction_sets().back();
-  module.def("handlers", handler_table<Platform, WindowFamily>);
+  module.def("handlers", handler_table<Platform, WindowFamily, RegionFamily, StagedFamily>);
   using nanobind::arg;
   module.def("plan", summarize_call, arg("target"), arg("operands"), arg("results"),
              arg("attributes"), arg("vector_bytes") = 0);

@@ -60,4 +60,21 @@ inline constexpr int64_t kClearedAtOnce = 1 << 12;  // elements; they stay in th
 inline constexpr int64_t kEnoughImages = 16;        // with fewer, threads share an image's channels
 inline constexpr int64_t kChannelBlock = 64;        // whole cache lines, for every dtype
 
+// Regions
+
+inline constexpr int64_t kTapsPerBin = 8;            // roughly; it only sets the number of threads
+inline constexpr int64_t kMinTransposedPlanes = 4;   // fewer are taken one at a time, in place
+inline constexpr int64_t kMaxTransposedBoxes = 256;  // in a task, so that threads can share a map
+inline constexpr int64_t kLoneBoxCost = 2;           // per pixel, as its rows are short
+inline constexpr int64_t kRegionTileBytes = 256 << 10;    // of sums, which stay in the L2 cache
+inline constexpr int64_t kRegionTileRowBytes = 16 << 10;  // a squarer tile cuts fewer boxes
+inline constexpr int64_t kMaxRegionTileChannels = 256;
+
+// Masks and padding modes
+
+inline constexpr int64_t kSlabBytes = 192 << 10;  // leaves the plain call room in the L2 cache
+inline constexpr int64_t kSlabSlack = 4;          // how much larger one may be to fill the lanes
+inline constexpr int64_t kMinBandInHalos = 4;     // so that few elements are copied twice
+inline constexpr int64_t kStagingLeadBytes = 2 << 10;
+
 }  // namespace jaxpool::cpu

@@ -37,10 +37,11 @@ def lower(primitive: Any, ctx: _jax.Context, *operands: Any, **params: Any) -> A
         bound = functools.partial(function, **params, **more)
         return _jax.lower_traced(bound, ctx, operands, primitive.multiple_results)
 
-    if primitive.expand:
-        return traced(primitive.expand, backend=backend)
-    if primitive.with_modes and params["geometry"].has_modes:
-        return traced(functools.partial(primitive.with_modes, primitive), backend=backend)
+    if primitive.expand or (primitive.with_modes and params["geometry"].has_modes):
+        if staging := primitive.staged and _staging(ctx, operands, backend, params["geometry"]):
+            return traced(primitive.staged, backend=staging)
+        rule = primitive.expand or functools.partial(primitive.with_modes, primitive)
+        return traced(rule, backend=backend)
     if primitive.per_shard and any(map(sharding.is_split, ctx.avals_in)):
         return traced(functools.partial(primitive.per_shard, primitive), backend=backend)
 
@@ -62,6 +63,21 @@ def lower(primitive: Any, ctx: _jax.Context, *operands: Any, **params: Any) -> A
         return primitive.xla(x, *others, **params, style=choice.style)
 
     return traced(on_xla)
+
+
+def _staging(ctx: _jax.Context, operands: Any, backend: Any, geometry: Geometry) -> Choice | None:
+    """The choice of the CPU's kernels, if they are to apply the mask and the modes themselves."""
+    x: Any = ctx.avals_in[0]
+    facts = site.survey(ctx, operands, geometry, has_fusible_form=False)
+    if facts.platforms != ("cpu",):
+        return None
+    choice = backend if isinstance(backend, Choice) else choose.choose(backend, facts)
+    can_stage = choice.runner is Runner.KERNELS and all(
+        axis.size >= (axis.extent if axis.has_mode else 1)
+        and not sharding.mesh_axes(x.sharding, dim)
+        for dim, axis in zip(geometry.dims, geometry.axes, strict=True)
+    )
+    return choice if can_stage else None
 
 
 def _with_axes_moved(

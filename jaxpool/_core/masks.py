@@ -37,14 +37,24 @@ def _extremum(x: jax.Array, mask: jax.Array, **params: Any) -> jax.Array:
     return primitives.extremum_p.bind(filled(x, mask, worst(x.dtype, params["minimum"])), **params)
 
 
+def _first_valid(mask: jax.Array, geometry: Geometry, backend: str, **_: Any) -> jax.Array:
+    """The offset of each window's first valid element, or else that of no winner."""
+    is_any, first = primitives.extremum_with_offsets(
+        mask.astype(np.uint8), geometry=geometry, backend=backend, minimum=False, activation=None
+    )
+    return filled(first, is_any > 0, np.iinfo(first.dtype).max)
+
+
 def _extremum_offsets(x: jax.Array, mask: jax.Array, **params: Any) -> Any:
     """What is filled in ties with a valid infinity. Then the first valid element wins, if any."""
     fill = worst(x.dtype, params["minimum"])
     y, offsets = primitives.extremum_offsets_p.bind(filled(x, mask, fill), **params)
-    params |= {"minimum": False, "activation": None}
-    is_any, first = primitives.extremum_with_offsets(mask.astype(np.uint8), **params)
-    first = filled(first, is_any > 0, np.iinfo(first.dtype).max)
-    return y, jnp.where(y == fill, first, offsets)
+    return y, jnp.where(y == fill, _first_valid(mask, **params), offsets)
+
+
+def _staged_extremum_offsets(x: jax.Array, mask: jax.Array, **params: Any) -> Any:
+    staged: Any = primitives.extremum_offsets_p.staged
+    return staged(x, mask, _first_valid(mask, **params), **params)
 
 
 def _sum(x: jax.Array, mask: jax.Array, *divisors: jax.Array, **params: Any) -> jax.Array:
@@ -79,7 +89,11 @@ _masked = functools.partial(Pool, xla=None, per_shard=None)
 
 # x, mask -> the extremum of each window's valid elements
 extremum_p: Pool = _masked(
-    "masked_extremum", shape=like_output, jvp=_extremum_jvp, expand=_extremum
+    "masked_extremum",
+    shape=like_output,
+    jvp=_extremum_jvp,
+    expand=_extremum,
+    staged=primitives.extremum_p.staged,
 )
 # x, mask -> the same, and each winner's offset
 extremum_offsets_p: Pool = _masked(
@@ -87,6 +101,7 @@ extremum_offsets_p: Pool = _masked(
     shape=primitives.values_and_offsets,
     jvp=_extremum_offsets_jvp,
     expand=_extremum_offsets,
+    staged=_staged_extremum_offsets,
     multiple_results=True,
 )
 # x, mask, [divisors] -> the sum of each window's valid elements, divided
@@ -95,9 +110,15 @@ sum_p: Pool = _masked(
     shape=like_output,
     transpose=lambda *args, **params: spread_p.bind(*args, **params),
     expand=_sum,
+    staged=primitives.sum_p.staged,
     adds=True,
 )
 # y, mask, [divisors] -> the transpose of that
 spread_p: Pool = _masked(
-    "masked_spread", shape=like_input, transpose=sum_p.bind, expand=_spread, adds=True
+    "masked_spread",
+    shape=like_input,
+    transpose=sum_p.bind,
+    expand=_spread,
+    staged=primitives.spread_p.staged,
+    adds=True,
 )

@@ -48,6 +48,12 @@ class _Split(NamedTuple):
     shards: int
 
 
+def alone(primitive: Primitive, *arrays: jax.Array, **params: Any) -> Any:
+    """For a primitive whose operands are only ever split along their batch and their channels."""
+    spec = jax.typeof(arrays[0]).sharding.spec
+    return _jax.per_shard(functools.partial(primitive.bind, **params), arrays, spec)
+
+
 def _splits(x: jax.Array, geometry: Geometry) -> list[_Split]:
     placement = jax.typeof(x).sharding
     return [

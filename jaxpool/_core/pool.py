@@ -17,7 +17,7 @@ from jaxpool._jax import Rule
 
 
 class Pool(Primitive):
-    """A primitive that is linear, or linear piece by piece, in its first operand alone.
+    """A primitive that is linear, or linear piece by piece, in its first operand.
 
     Its name is also its FFI target. It is bound with a `backend` and with parameters of its own,
     which every rule gets as keywords.
@@ -28,8 +28,10 @@ class Pool(Primitive):
         per_shard: `(primitive, *operands)`, for operands that an `Explicit` mesh splits.
         with_modes: `(primitive, *operands)`, for a geometry that has padding modes.
         expand: The same result from other primitives, in place of the rules above.
+        staged: The same on the CPU's kernels, in place of either of those two.
         jvp: `(primals, tangents) -> (results, tangents)`. Left out, the primitive is linear.
-        transpose: `(cotangent, *other operands) -> cotangent`, wherever it is linear.
+        transpose: `(cotangent, *other operands) -> cotangent`, wherever it is linear. A list
+            of cotangents makes that many leading operands linear.
         batch: The rule for `vmap`. By default, that of a primitive with a `geometry`.
         call: From the parameters to the attributes of the custom call.
         fuses: Whether its XLA form can be one that XLA fuses with its neighbours.
@@ -47,6 +49,7 @@ class Pool(Primitive):
         per_shard: Rule | None,
         with_modes: Rule | None = None,
         expand: Rule | None = None,
+        staged: Rule | None = None,
         jvp: Rule | None = None,
         transpose: Rule | None = None,
         batch: Rule | None = None,
@@ -58,7 +61,7 @@ class Pool(Primitive):
         super().__init__(f"jaxpool_{name}")
         self.multiple_results, self.fuses = multiple_results, fuses
         self.xla, self.per_shard, self.call = xla, per_shard, call
-        self.with_modes, self.expand = with_modes, expand
+        self.with_modes, self.expand, self.staged = with_modes, expand, staged
         self.def_abstract_eval(shape)
         self.def_impl(functools.partial(_run_eagerly, self))
         jvp = jvp or functools.partial(_linear_jvp, self)
@@ -96,7 +99,8 @@ def _linear_jvp(primitive: Pool, primals: Any, tangents: Any, **params: Any) -> 
 
 def _transpose(rule: Rule, cotangent: Any, _: Any, *fixed: jax.Array, **params: Any) -> list[Any]:
     result = None if _jax.is_zero(cotangent) else rule(cotangent, *fixed, **params)
-    return [result, *(None for _ in fixed)]
+    linear = result if isinstance(result, list) else [result]
+    return linear + [None] * (1 + len(fixed) - len(linear))
 
 
 def _taylor_series(primitive: Pool, jvp: Rule, primals: Any, series: Any, **params: Any) -> Any:

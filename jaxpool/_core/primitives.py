@@ -17,6 +17,7 @@ from jaxpool._backends.activation import has_slope
 from jaxpool._backends.xla import extrema, indexing, reductions, sums
 from jaxpool._core import boundaries, per_shard
 from jaxpool._core.pool import Pool, like_input, like_output
+from jaxpool._core.staging import staged
 from jaxpool._geometry import Geometry
 
 
@@ -84,6 +85,7 @@ extremum_p: Pool = Pool(
     fuses=True,
     per_shard=per_shard.with_input_halos,
     with_modes=boundaries.forward,
+    staged=staged("extremum", like_output),
 )
 # x -> the same, and each winner's offset
 extremum_offsets_p: Pool = Pool(
@@ -93,6 +95,7 @@ extremum_offsets_p: Pool = Pool(
     xla=extrema.extremum_offsets,
     per_shard=per_shard.with_input_halos,
     with_modes=boundaries.forward,
+    staged=staged("extremum_offsets", values_and_offsets, multiple_results=True),
     multiple_results=True,
 )
 # x, offsets -> the element that each offset names
@@ -112,6 +115,7 @@ scatter_p: Pool = Pool(
     xla=indexing.scatter,
     per_shard=per_shard.with_output_halos,
     with_modes=boundaries.backward,
+    staged=staged("scatter", like_input),
     adds=True,
 )
 # x -> each window's sum, over its divisor
@@ -124,6 +128,7 @@ sum_p: Pool = Pool(
     fuses=True,
     per_shard=per_shard.with_input_halos,
     with_modes=boundaries.forward,
+    staged=staged("sum", like_output),
     adds=True,
 )
 # y -> for each element of x, the sum of y over its divisor in the windows that hold it
@@ -135,6 +140,7 @@ spread_p: Pool = Pool(
     fuses=True,
     per_shard=per_shard.with_output_halos,
     with_modes=boundaries.backward,
+    staged=staged("spread", like_input),
     adds=True,
 )
 # offsets -> indices

@@ -1,5 +1,5 @@
 """Other libraries' pooling functions, on JAX arrays."""
 
-from jaxpool.compat import torch
+from jaxpool.compat import torch, torchvision
 
-__all__ = ["torch"]
+__all__ = ["torch", "torchvision"]

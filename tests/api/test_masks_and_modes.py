@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import reference
 import scipy.ndimage
-from programs import run, tied
+from programs import assert_same, compiled, kernels, run, tied
 
 import jaxpool
-from jaxpool._core import boundaries
+from jaxpool._core import boundaries, lowering
 
 NAN, INF = np.nan, np.inf
 MODES = ["wrap", "reflect", "symmetric", "edge"]
@@ -200,12 +200,44 @@ def test_a_mode_for_each_axis_with_a_mask(backend):
     ],
 )
 def test_large_arrays_redo_only_their_borders(backend, monkeypatch, windows, dtype):
+    monkeypatch.setattr(lowering, "_staging", lambda *_: None)  # as on a GPU
     monkeypatch.setattr(boundaries, "_MIN_ELEMENTS", 0)
     patched, calls = boundaries._patched, []
     monkeypatch.setattr(boundaries, "_patched", lambda *args: calls.append(0) or patched(*args))
     x = tied(2, 43, 61, dtype=jnp.dtype(dtype))
     check_sliding(backend, x, None, (1, 2), windows, pools=POOLS[::4])
     assert len(calls) >= 6
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("shape", "mask_shape", "axes", "dtype"),
+    [
+        ((2, 70, 40, 64), (70, 40, 1), (1, 2), "bfloat16"),
+        ((2, 40, 50, 60), (2, 1, 50, 60), (2, 3), "float32"),
+    ],
+)
+def test_the_cpu_stages_large_arrays_with_no_copy_of_them(shape, mask_shape, axes, dtype):
+    x, mask = masked_data(shape, mask_shape, jnp.dtype(dtype))
+
+    def pools(backend, x, mask):
+        options = {"axes": axes, "where": mask, "backend": backend}
+        modes = {"padding_mode": ("wrap", "reflect"), **options}
+        results = []
+        for pool in (
+            lambda x: jaxpool.max_pool(x, 3, 2, 1, **modes),
+            lambda x: jaxpool.avg_pool(x, 3, 1, 1, **modes),
+            lambda x: jaxpool.global_avg_pool(x, **options),
+        ):
+            y, pull_back = jax.vjp(pool, x)
+            results += [y, *pull_back(y)]
+        return results
+
+    executable = compiled(functools.partial(pools, "auto"), x, mask)
+    assert {"staged_extremum_offsets", "staged_scatter", "staged_spread"} < set(kernels(executable))
+    assert executable.memory_analysis().temp_size_in_bytes < x.nbytes / 2
+    wanted = run(functools.partial(pools, "xla"), x, mask)
+    assert_same(executable(x, mask), wanted, 1e-5 if dtype == "float32" else 2**-7)
 
 
 def test_modes_as_scipy_has_them(backend):

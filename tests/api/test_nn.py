@@ -23,7 +23,7 @@ LAYERS = [
     nn.AvgPool([3, 3], padding="same"),
     nn.GlobalMaxPool(),
 ]
-REQUIRED = {"window_shape": 2, "output_shape": 2}
+REQUIRED = {"window_shape": 2, "output_shape": 2, "spatial_scales": (1,)}
 
 
 def by_functions(x):
@@ -45,11 +45,18 @@ def test_a_layer_is_its_function(name):
     assert of_layer[: len(positional)] == positional
 
     options = {p.name: REQUIRED[p.name] for p in wanted if p.default is p.empty} | {"axes": (2, 3)}
-    data = {"key": KEY, "indices": np.zeros(X.shape, int), "where": X > 0, "p": 1.5}
+    data = {
+        "key": KEY,
+        "indices": np.zeros(X.shape, int),
+        "where": X > 0,
+        "p": 1.5,
+        "boxes": X[:, 0, :4].mT,
+    }
     data = {p.name: data[p.name] for p in of_function[1:] if p.name in of_call}
     layer = getattr(nn, name)(**options)
-    found = jax.make_jaxpr(lambda x: layer(x, **data))(X)
-    assert str(found) == str(jax.make_jaxpr(lambda x: function(x, **options, **data))(X))
+    x = [X] if "spatial_scales" in options else X
+    found = jax.make_jaxpr(lambda x: layer(x, **data))(x)
+    assert str(found) == str(jax.make_jaxpr(lambda x: function(x, **options, **data))(x))
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,11 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from programs import assert_same, collectives, compiled, run, targets, tied, with_derivatives
 
 import jaxpool
-from jaxpool._core import boundaries
+from jaxpool._core import boundaries, lowering
 
 X = tied(4, 8, 12, 4)
 MASK = np.random.default_rng(1).random((4, 8, 12, 1)) < 0.6
+BOXES = np.sort(np.random.default_rng(2).integers(-8, 96, (4, 5, 2, 2)) / 8, 2).reshape(4, 5, 4)
 AXES = {"axes": (-3, -2)}
 
 
@@ -28,7 +29,24 @@ def on_masks(where, **options):
     }
 
 
-FAMILIES = pytest.mark.parametrize(("calls", "second"), [(on_masks, MASK)], ids=["masks"])
+def on_boxes(boxes, **options):
+    def pyramid(x):
+        canonical = {"spatial_scales": (1, 0.5), "canonical_size": 4, "canonical_level": 1}
+        levels = [x, x[..., ::2, ::2, :]]
+        return jaxpool.multiscale_roi_align(
+            levels, boxes, 2, sampling_ratio=1, **canonical, **options
+        )
+
+    return {
+        "align": lambda x: jaxpool.roi_align(x, boxes, (2, 3), **options),
+        "pyramid": pyramid,
+        "max": lambda x: jaxpool.roi_max_pool(x, boxes, (2, 3), **options),
+    }
+
+
+FAMILIES = pytest.mark.parametrize(
+    ("calls", "second"), [(on_masks, MASK), (on_boxes, BOXES)], ids=["masks", "boxes"]
+)
 
 
 def everything(calls, **options):
@@ -39,7 +57,7 @@ def everything(calls, **options):
 
 @functools.cache
 def _expected(calls):
-    return run(everything(calls), X, MASK if calls is on_masks else None)
+    return run(everything(calls), X, MASK if calls is on_masks else BOXES)
 
 
 @FAMILIES
@@ -95,7 +113,13 @@ def placed(kind, spec, *arrays):
 
 @pytest.mark.cpu
 @FAMILIES
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit, AxisType.Manual])
+@pytest.mark.parametrize(
+    ("backend", "kind"),
+    [
+        ("xla", AxisType.Auto),
+        *(("native", kind) for kind in (AxisType.Auto, AxisType.Explicit, AxisType.Manual)),
+    ],
+)
 def test_a_split_batch_needs_no_collective(backend, calls, second, kind):
     function, spec = everything(calls, backend=backend), [("a", "b")]
     is_manual = kind == AxisType.Manual
@@ -106,9 +130,10 @@ def test_a_split_batch_needs_no_collective(backend, calls, second, kind):
         executable = compiled(function, *arrays)
         results = jax.device_get(executable(*arrays))
     assert not collectives(executable)
-    if not is_manual:  # where the tangents would differ by device
-        assert_same(results, _expected(calls), 1e-5)
-    assert_same(*({k: v[0] for k, v in r.items()} for r in (results, _expected(calls))), 1e-5)
+    compared = slice(1 if is_manual else None)  # there each device makes up a tangent of its own
+    assert_same(
+        *([v[compared] for _, v in sorted(r.items())] for r in (results, _expected(calls))), 1e-5
+    )
 
 
 @pytest.mark.cpu
@@ -122,6 +147,7 @@ def test_split_pixels_and_channels(calls, second):
 @pytest.mark.cpu
 def test_border_strips_with_a_split_batch(monkeypatch):
     monkeypatch.setattr(boundaries, "_MIN_ELEMENTS", 0)
+    monkeypatch.setattr(lowering, "_staging", lambda *_: None)  # as on a GPU
     pool = with_derivatives(lambda x: jaxpool.max_pool(x, 3, 1, "CIRCULAR"))
     x = tied(4, 40, 2)
     for kind in (AxisType.Auto, AxisType.Explicit):

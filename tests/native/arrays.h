@@ -47,6 +47,21 @@ inline double decode(DType dtype, uint64_t bits) {
   return bits >> (layout.mantissa + layout.exponent) & 1 ? -size : size;
 }
 
+// Whether `found` is `exact`, added up in float or double from terms of that total `magnitude`, and
+// then rounded to the dtype once. With no magnitude, it must be equal.
+inline bool is_rounded_sum(double found, double exact, double magnitude, DType dtype) {
+  if (found == exact || (std::isnan(found) && std::isnan(exact))) return true;
+  if (magnitude == 0 || !is_float(dtype) || !std::isfinite(exact)) return false;
+  const FloatLayout layout = layout_of(dtype);
+  const double slack = magnitude * (dtype == DType::kF64 ? 1e-14 : 4e-6);
+  const double largest = layout.has_infinity ? std::ldexp(1.75, layout.bias()) : 448;
+  if (!std::isfinite(found)) return std::abs(exact) + slack > largest;
+  const double scale = std::fmax(std::abs(exact), std::ldexp(1, 1 - layout.bias()));
+  return std::abs(found - exact) <=
+         slack +
+             std::ldexp(scale, size_of(dtype) < 4 ? -layout.mantissa - 1 : -layout.mantissa + 4);
+}
+
 class Array {
  public:
   // `skew` elements before the data take its alignment away.

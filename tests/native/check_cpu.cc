@@ -3,7 +3,10 @@
 
 #include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
+#include "cpu/ops/staged.h"
 #include "reference.h"
+#include "regions.h"
+#include "staged.h"
 
 namespace jaxpool::cpu::wide {
 // AVX-512's vector width in portable code, for processors that cannot run the real thing.
@@ -12,16 +15,31 @@ extern const InstructionSet kKernels;
 
 using namespace jaxpool;
 
-test::Backend on_threads(const cpu::InstructionSet& isa, int count) {
-  return [&isa, count](const Problem& problem) {
+// `start(threads, done)` begins a call, which must end once and with no error.
+void run_on(int count, auto start) {
+  int calls = 0;
+  {
+    std::vector<std::jthread> threads;
+    start(cpu::Threads{count, [&](auto task) { threads.emplace_back(task); }},
+          [&](std::exception_ptr error) { calls += error ? 2 : 1; });
+  }
+  if (calls != 1) std::abort();
+}
+
+auto on_threads(const cpu::InstructionSet& isa, int count) {
+  return [&isa, count](const auto& problem) {
     if (count == 0 && cpu::run_if_small(problem, isa)) return;
-    int calls = 0;
-    {
-      std::vector<std::jthread> threads;
-      cpu::run(problem, isa, {count, [&](auto task) { threads.emplace_back(task); }},
-               [&](std::exception_ptr error) { calls += error ? 2 : 1; });
-    }
-    if (calls != 1) std::abort();
+    run_on(count, [&](auto threads, auto done) { cpu::run(problem, isa, threads, done); });
+  };
+}
+
+// Tiny slabs cut even small arrays into bands.
+test::StagedBackend in_tiny_slabs(const cpu::InstructionSet& isa) {
+  return [&isa](const StagedProblem& problem) {
+    const cpu::StagedPlan plan(problem, isa.machine, 16);
+    run_on(2, [&](auto threads, auto done) {
+      cpu::parallel_for(cpu::make_job(plan, problem, isa), 2, threads, done);
+    });
   };
 }
 
@@ -31,9 +49,16 @@ int main(int argc, char** argv) {
   sets.push_back(&cpu::wide::kKernels);
 #endif
   std::vector<std::vector<test::Backend>> groups;
+  std::vector<std::vector<test::RegionBackend>> region_groups;
+  std::vector<test::StagedBackend> staged;
   for (const cpu::InstructionSet* isa : sets) {
     std::printf("group %zu: %s\n", groups.size(), isa->name);
     groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5)});
+    region_groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5)});
+    staged.insert(staged.end(), {on_threads(*isa, 0), in_tiny_slabs(*isa)});
   }
   test::check_cases(argc, argv, groups);
+  const int cases = argc > 1 ? std::atoi(argv[1]) : 400, seed = argc > 2 ? std::atoi(argv[2]) : 0;
+  test::check_regions(seed, region_groups);
+  test::check_staged(1 + cases / 40, seed, staged);
 }

@@ -30,6 +30,12 @@ def test_train_cnn():
 
 
 @pytest.mark.slow
+def test_read_regions():
+    align, maximum = numbers(r"([\d.]+)%", run("read_regions.py"))
+    assert align > max(maximum, 95)
+
+
+@pytest.mark.slow
 def test_segnet():
     threshold, segnet = numbers(r"([\d.]+)%", run("segnet.py", "--epochs", "1"))
     assert segnet > threshold + 15

@@ -3,7 +3,9 @@
 
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/passes.h"
+#include "cpu/simd/regions.h"
 #include "cpu/simd/rows.h"
+#include "cpu/simd/staging.h"
 #include "cpu/simd/transpose.h"
 
 #define JAXPOOL_QUOTE(text) #text
@@ -103,7 +105,7 @@ void decode_any_offsets(const Decoding& decoding, const void* offsets, uint32_t*
 }  // namespace
 
 extern const InstructionSet kKernels = {
-    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction, conversions, transposes<>,
-    decode_any_offsets};
+    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,      conversions, transposes<>,
+    decode_any_offsets,        region_kernel,  staging_kernels};
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

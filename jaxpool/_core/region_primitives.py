@@ -1,0 +1,147 @@
+"""The primitives on regions: one record each. The set is closed under differentiation.
+
+The last two operands of each describe the boxes, and name their maps. See `jaxpool._regions`.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+
+from jaxpool import _jax
+from jaxpool._backends import kernels
+from jaxpool._backends.xla import region_align, region_max
+from jaxpool._core import per_shard, sharding
+from jaxpool._core.pool import Pool
+from jaxpool._regions import Regions
+
+
+def _like_result(x: ShapedArray, *rest: ShapedArray, regions: Regions, **_: Any) -> ShapedArray:
+    return x.update(shape=regions.out_shape(x.shape, rest[-1].shape[-1]))
+
+
+def _like_level(y: ShapedArray, *_: ShapedArray, regions: Regions, **__: Any) -> ShapedArray:
+    return y.update(shape=regions.in_shape(y.shape))
+
+
+def _values_and_indices(*operands: ShapedArray, **params: Any) -> list[ShapedArray]:
+    y = _like_result(*operands, **params)
+    return [y, y.update(dtype=np.dtype(np.int32), weak_type=False)]
+
+
+def _call(regions: Regions, sampling_ratio: int = 0) -> kernels.Call:
+    numbers = regions.batch_rank, regions.dim, sampling_ratio
+    names = "batch_rank", "first_axis", "sampling_ratio"
+    return kernels.Call(regions.batch_rank, dict(zip(names, map(np.int64, numbers), strict=True)))
+
+
+def _batch(
+    primitive: Pool,
+    mapped_axis: Any,
+    args: Sequence[jax.Array],
+    dims: Sequence[int | None],
+    *,
+    regions: Regions,
+    **params: Any,
+) -> tuple[Any, Any]:
+    """The mapped axis joins the batch; or the boxes, which saves copying maps that it shares."""
+
+    def mapped_at(dim: int, first: int) -> list[jax.Array]:
+        return [
+            _jax.broadcast_mapped(x, mapped_axis, dim) if at is None else jnp.moveaxis(x, at, dim)
+            for x, at in zip(args[first:], dims[first:], strict=True)
+        ]
+
+    def mapped(result: Any, dim: int | None) -> tuple[Any, Any]:
+        return result, [dim] * len(result) if primitive.multiple_results else dim
+
+    if all(dim is None for dim in dims):
+        return mapped(primitive.bind(*args, regions=regions, **params), None)
+    levels, dim = len(regions.sizes), regions.batch_rank
+    if primitive not in (spread_p, scatter_p) and all(at is None for at in dims[:levels]):
+        by_box = mapped_at(dim, levels)
+        if not sharding.mesh_axes(jax.typeof(by_box[-1]).sharding, dim):
+            merged = (jax.lax.collapse(x, dim, dim + 2) for x in by_box)
+            result = primitive.bind(*args[:levels], *merged, regions=regions, **params)
+            leading = by_box[-1].shape
+            apart = jax.tree.map(lambda y: y.reshape(*leading, *y.shape[dim + 1 :]), result)
+            return mapped(apart, dim)
+    regions = dataclasses.replace(regions, batch_rank=dim + 1, dim=regions.dim + 1)
+    return mapped(primitive.bind(*mapped_at(0, 0), regions=regions, **params), 0)
+
+
+def _align_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    levels = map(_jax.dense, tangents[:-2])
+    return align_p.bind(*primals, **params), align_p.bind(*levels, *primals[-2:], **params)
+
+
+def _align_transpose(dy: jax.Array, *rest: Any, regions: Regions, **params: Any) -> list[jax.Array]:
+    boxes, maps = rest[-2:]
+    return [
+        spread_p.bind(dy, boxes, maps - i * regions.images, regions=regions.of_level(i), **params)
+        for i in range(len(regions.sizes))
+    ]
+
+
+def _maximum_indices_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    y, indices = maximum_indices_p.bind(*primals, **params)
+    dy = gather_p.bind(_jax.dense(tangents[0]), indices, *primals[1:], **params)
+    return (y, indices), (dy, _jax.zero_tangent(indices))
+
+
+def _maximum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    (y, _), (dy, _) = _maximum_indices_jvp(primals, tangents, **params)
+    return y, dy
+
+
+_on_regions = functools.partial(Pool, per_shard=per_shard.alone, batch=_batch, call=_call)
+
+# levels..., rectangles, maps -> the mean of each bin's samples
+align_p: Pool = _on_regions(
+    "roi_align",
+    shape=_like_result,
+    jvp=_align_jvp,
+    transpose=_align_transpose,
+    xla=region_align.align,
+    adds=True,
+)
+# y, rectangles, maps -> for each element of one level, the sum of y times its weight in each bin
+spread_p: Pool = _on_regions(
+    "roi_spread",
+    shape=_like_level,
+    transpose=align_p.bind,
+    xla=region_align.spread,
+    adds=True,
+)
+# x, edges, maps -> each bin's maximum
+maximum_p: Pool = _on_regions(
+    "roi_maximum", shape=_like_result, jvp=_maximum_jvp, xla=region_max.maximum
+)
+# x, edges, maps -> the same, and each winner's index
+maximum_indices_p: Pool = _on_regions(
+    "roi_maximum_indices",
+    shape=_values_and_indices,
+    jvp=_maximum_indices_jvp,
+    xla=region_max.maximum_indices,
+    multiple_results=True,
+)
+# x, indices, edges, maps -> the element at each index
+gather_p: Pool = _on_regions(
+    "roi_gather",
+    shape=_like_result,
+    transpose=lambda *args, **params: scatter_p.bind(*args, **params),
+    xla=region_max.gather,
+)
+# y, indices, edges, maps -> zeros like x, with each y added at its index
+scatter_p: Pool = _on_regions(
+    "roi_scatter",
+    shape=_like_level,
+    transpose=gather_p.bind,
+    xla=region_max.scatter,
+    adds=True,
+)
