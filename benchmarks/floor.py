@@ -43,7 +43,11 @@ def _on_cpu(source: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def floor(row: Row, x: np.ndarray, dy: np.ndarray) -> Contender:
-    trips = [(x, dy), (dy, x)][: 1 + (row.mode == "backward")]
+    return of_arrays(x, dy, row.mode == "backward")
+
+
+def of_arrays(x: np.ndarray, dy: np.ndarray, backward: bool) -> Contender:
+    trips = [(x, dy), (dy, x)][: 1 + backward]
     if jax.default_backend() == "cpu":
         return Contender(lambda: [_on_cpu(*trip) for trip in trips])
     # On a GPU, a copy that moves as many bytes.

@@ -11,7 +11,7 @@ from benchmarks.contenders import Contender
 
 _ROUNDS = 3
 _TURN = 0.05  # seconds
-_REST = 0.02  # for the last contender's threads to stop spinning
+_REST = 0.4  # of a turn, for the last contender's threads to stop spinning
 _GPU_QUEUE = 10  # calls in flight, so that the device, not the launch, sets the time
 
 
@@ -34,15 +34,17 @@ def require_agreement(contenders: Mapping[str, Contender], tolerance: float) -> 
                 raise RuntimeError(f"{name} and {first} give different results")
 
 
-def race(contenders: Mapping[str, Contender], rounds: int = _ROUNDS) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Contender], rounds: int = _ROUNDS, turn: float = _TURN
+) -> dict[str, float]:
     """Each one's median time per call, in milliseconds."""
     calls = _GPU_QUEUE if jax.default_backend() == "gpu" else 1
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            time.sleep(_REST)
+            time.sleep(_REST * turn)
             _sample(contender, 1)  # wins back its caches and pages, which can take a whole turn
-            end = time.perf_counter() + _TURN
+            end = time.perf_counter() + turn
             while time.perf_counter() < end:
                 samples[name].append(_sample(contender, calls))
     return {name: 1e3 * statistics.median(times) for name, times in samples.items()}

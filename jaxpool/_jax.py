@@ -82,6 +82,11 @@ def register_taylor_series(primitive: Primitive, rule: Rule) -> None:
     jet.jet_rules[primitive] = rule
 
 
+def is_in_jet(x: object) -> bool:
+    """`jet` fails on any function that has a `custom_jvp`."""
+    return isinstance(x, jet.JetTracer)
+
+
 def register_nan_check(primitive: Primitive) -> None:
     checkify.error_checks[primitive] = functools.partial(checkify.nan_error_check, primitive)
 

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS ops/*.cc plan/*.cc runtime/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/*.cc plan/*.cc runtime/*.cc)
 add_library(jaxpool_cpu STATIC dispatch.cc instruction_sets.cc region_dispatch.cc staged_dispatch.cc ${sources})
 target_link_libraries(jaxpool_cpu PUBLIC jaxpool_common)
 

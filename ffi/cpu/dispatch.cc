@@ -17,9 +17,10 @@ struct CachedJob {
   std::unique_ptr<Worker> worker;
 };
 
-// Planning a small call takes longer than running it, so each thread keeps its last few jobs.
+// Laying out the passes of a small call takes longer than running them, so each thread keeps its
+// last few jobs.
 CachedJob& cached_job(const Problem& problem, const InstructionSet& isa) {
-  static thread_local std::array<CachedJob, kCachedPlans> cache;
+  static thread_local std::array<CachedJob, kCachedJobs> cache;
   auto found = std::ranges::find_if(cache, [&](CachedJob& cached) {
     if (!cached.worker || &cached.job->isa != &isa) return false;
     Problem& known = cached.job->problem;
@@ -28,7 +29,7 @@ CachedJob& cached_job(const Problem& problem, const InstructionSet& isa) {
   });
   if (found == cache.end()) {
     *--found = {};
-    found->job = make_job(plan(problem, isa.machine), problem, isa);
+    found->job = make_job(cached_plan(problem, isa.machine), problem, isa);
     found->worker = found->job->worker();
   }
   std::rotate(cache.begin(), found, found + 1);
@@ -62,7 +63,7 @@ void run(const Problem& problem, const InstructionSet& isa, const Threads& threa
   if (problem.op == Op::kExtremumOffsets) {
     ask_for_huge_pages(problem.offsets, results * size_of(problem.offset_dtype));
   }
-  const Plan planned = plan(problem, isa.machine);
+  const Plan& planned = cached_plan(problem, isa.machine);
   parallel_for(make_job(planned, problem, isa), planned.max_threads, threads, std::move(done));
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "common/problem.h"
 #include "cpu/plan/machine.h"
@@ -11,10 +12,6 @@
 #include "cpu/staging_kernels.h"
 
 namespace jaxpool::cpu {
-
-// Kernels reduce this many windows at once, which hides the latency of each merge.
-inline constexpr int kUnroll = 4;
-inline constexpr int kMaxLanes = 32;
 
 // The same position in the array that a pass reads and in the one that it writes.
 struct IndexPair {
@@ -31,7 +28,7 @@ struct Loop {
   IndexPair step;
 };
 
-// One element of a window, from the first. Going backward, one window that holds an element.
+// Where a tap lies, from the first of its window. Going backward, one window that holds an element.
 struct Tap {
   int64_t at;
   uint32_t offset;
@@ -41,45 +38,64 @@ struct Tap {
 struct Box {
   Loop outer, inner;
   IndexPair unrolled[kUnroll];   // from the first; some repeat if there are too few
-  int32_t counts[kMaxAxes];      // of taps
   int32_t first_tap, tap_count;  // in the list of the pass, for `direct` and `gather_gradient`
   double divisor = 1;
 };
 
-// One window along the axis of a scan.
+// For `scan`, the windows of one axis come in *blocks*. All windows of a block start within its
+// first one, and end no sooner.
+struct Block {
+  int32_t source;  // where its first tap lies along the axis
+  int32_t window_count;
+};
 struct Window {
-  int32_t first, count, divisor;
+  int32_t first, end;  // in taps, from the block's first
+  int32_t result;      // where it goes along the axis
+  int32_t divisor;
 };
 
-// A pass reads and writes either elements or the reducer's partial results.
+// An array of elements or of partial results, and the offsets beside them if there are any.
+struct View {
+  char* values = nullptr;
+  char* offsets = nullptr;
+};
+
+struct Reduction;
+
 struct Operands {
-  const void* source;
-  void* result;
-  void* offsets;  // beside the result; beside the source for `gather_gradient`
-  int offset_bytes;
+  const Reduction* reduction;
+  View source, result;
+  int offset_bytes;  // beside elements; those beside partial results are as wide as they are
   DType dtype;
   bool minimum;
-  void* stack;             // `scan`: room for kUnroll partials per tap
-  const void* source_end;  // `walk`
+  char* scratch;           // the pass's own
+  const char* source_end;  // of the call's array
   Prefetcher* prefetcher;
 };
 
 // One trip over a tile.
 struct Pass : Operands {
-  int64_t tap_pitch[kMaxAxes];
-  uint32_t digit_weight[kMaxAxes];
+  // `direct` and `gather_gradient`
   const Tap* taps;
 
-  // `scan`: the windows of one axis, in order.
-  int axis;
+  // `scan`
+  std::span<const Block> blocks;
   const Window* windows;
-  int64_t window_count, result_pitch;
+  IndexPair axis_pitch;
+  int64_t tap_pitch;
+  uint32_t digit_weight;  // what one tap adds to an offset
+  int plain_run;          // how many terms a sum may add before it must compensate for rounding
 
-  int width;  // `walk`: how many lanes hold channels
+  // `narrow_scan`
+  int channels;
+  bool writes_partials;
+  int32_t
+      spilling_results;  // these first ones may store a whole vector, as later ones overwrite it
 };
 
 using Kernel = void (*)(const Pass&, const Box&, IndexPair);
 
+// A pass reads and writes either elements, or the partial results of a reducer.
 enum Storage { kElements, kPartials };
 
 // The kernels of one op and dtype. Those of a pass are indexed by what it reads and what it writes.
@@ -87,10 +103,15 @@ struct Reduction {
   LaneLayout layout;
   Kernel direct[2][2];     // tap by tap
   Kernel scan[2][2];       // one axis, at a cost that does not depend on the window
-  Kernel walk;             // tap by tap, for any number of channels and windows of any length
+  Kernel narrow_scan[2];   // the same for fewer channels than lanes
   Kernel gather_gradient;  // the gradient of an extremum, from offsets of one byte
   // Over contiguous rows, and for sums the transpose too. Null for sums of integers.
   void (*whole_rows[2])(const Operands&, int64_t rows, int64_t length, double divisor);
+
+  // Float extrema spend most of their instructions on NaN or on -0. Where `is_ordinary` finds none
+  // in a tile, the `ordinary` kernels give the same results with fewer. Both may be null.
+  bool (*is_ordinary)(const void* elements, int64_t count);
+  const Reduction* ordinary;
 };
 
 // Work on `count` neighbouring elements. Sums are double for float64, and otherwise float.
@@ -98,6 +119,9 @@ struct Conversions {
   void (*widen)(const void* elements, void* sums, int64_t count);
   void (*narrow)(const void* sums, void* elements, int64_t count);
   void (*activate)(Activation, void* elements, void* offsets, int offset_bytes, int64_t count);
+  // The first two, indexed by what they read, with element `i` divided by `factor * divisors[i]`.
+  void (*divide[2])(const void* source, void* result, int64_t count, const int32_t* divisors,
+                    double factor);
 };
 
 // Between a row for each lane, read or written from `at` on, and `count` vectors.

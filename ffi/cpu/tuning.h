@@ -10,32 +10,92 @@ namespace jaxpool::cpu {
 
 inline constexpr int64_t kBytesPerThread = 256 << 10;  // less is done before another thread wakes
 inline constexpr int64_t kTaskElements = 1 << 15;      // enough to hide the cost of taking a task
-inline constexpr int kCachedPlans = 8;                 // per thread; covers a small model's pools
+inline constexpr int kCachedPlans = 64;                // per thread; covers a large model's pools
+inline constexpr int kCachedJobs = 8;                  // of small calls, with their passes laid out
 inline constexpr int64_t kMaxKeptScratch = 16 << 20;   // fresh pages cost more than most tiles do
+inline constexpr int kCacheLine = 64;
+// All threads' scratch stays within this many times the larger array, plus the allowance.
+inline constexpr double kScratchPerArray = 2;
+inline constexpr double kScratchAllowance = 16 << 20;
 
-// Choosing passes. Costs are per result, in taps.
+// Accuracy. Each addition can lose 6e-8 of a float32 sum, which must stay within 2e-6.
 
-inline constexpr double kPassCost = 1.5;            // storing a partial result and loading it again
-inline constexpr double kScanCostPerSource = 2.75;  // two merges and a store
-inline constexpr double kScanCostPerResult = 1.5;   // a third merge, and finding the window
-inline constexpr int64_t kMaxDirectTaps = 32;       // more streams than a processor prefetches
-inline constexpr int64_t kMaxTapsInARun = 4096;     // a longer sum loses too many digits
-inline constexpr int64_t kMaxGatheredTaps = 27;     // beyond it, scattering scalars is faster
-inline constexpr double kMaxScratchBytes = 8 << 20;
-inline constexpr int64_t kMaxTransposedRun = 256;   // a longer global axis is factored
-inline constexpr int64_t kMinVectorsToSearch = 12;  // shorter rows are faster transposed
+inline constexpr int kMaxPlainTerms = 30;         // in a row, over all passes together
+inline constexpr int kMaxPlainShortTerms = 1024;  // of floats that are then rounded to 16 bits or 8
 
-// Choosing tiles. Costs are in bytes that could have been streamed in the same time.
+// Choosing passes
 
-inline constexpr double kTileBytes = 192 << 10;   // well inside any recent core's L2 cache
-inline constexpr double kTileOverhead = 8 << 10;  // finding a tile and starting its passes
-inline constexpr double kRunOverhead = 640;       // the cache misses at the start of a run
-// What each doubling beyond kTileBytes costs: cache misses for scratch, balance for the rest.
-inline constexpr double kScratchPenalty = 0.12;
+inline constexpr int kMaxDirectTaps = 32;           // more streams than a processor prefetches
+inline constexpr int64_t kMaxGatheredOffsets = 27;  // beyond it, edges make too many boxes
+inline constexpr int64_t kMinVectorsToSearch = 12;  // shorter rows find offsets faster transposed
+// A long global axis is factored. With enough channels, the factor is a pass's taps; with few, it
+// is the pixels of a row, which should fill several vectors.
+inline constexpr int64_t kMaxFactor = 16;
+inline constexpr int64_t kMaxFactoredRow = 256;
+inline constexpr int64_t kMinFactor = 4;  // less does not pay for another pass
+
+// Up to here, the order of a sum depends on the windows alone, and not on the batch or the
+// channels.
+inline constexpr int64_t kSmallImagePixels = 1024;
+inline constexpr double kMinScreenedMerges = 3;  // per source; fewer do not repay looking for NaN
+
+inline constexpr int64_t kMaxUndoubledTaps = 7;  // a second level would cost more than it saves
+inline constexpr double kLevelCost = 2;          // in taps: storing a level
+inline constexpr int64_t kDoublingBatchBytes = 10 << 10;  // two such buffers stay in the L1 cache
+inline constexpr int64_t kTransposedBatchVectors = 384;   // and so do these
+inline constexpr int kTransposedBytes = 16;               // what a transpose takes from each row
+
+// The prices of the cost model, in cycles for one vector
+
+struct ReducerCycles {
+  double lift;   // turning loaded elements into a partial result
+  double merge;  // loading a partial result and merging it
+  double store;  // and, for a partial result, its trip to the L2 cache and back
+};
+inline constexpr ReducerCycles kPlainReducer = {0, 0.7, 2.5};     // one instruction for a merge
+inline constexpr ReducerCycles kFloatExtremum = {0.1, 1.1, 2.5};  // three, to keep NaN
+inline constexpr ReducerCycles kShortExtremum = {1.2, 1.2, 3};    // five to make a key
+inline constexpr ReducerCycles kShortSum = {1, 1.3, 5};           // two vectors of float32
+inline constexpr ReducerCycles kArgExtremum = {0.1, 2, 5};        // keys and offsets
+inline constexpr ReducerCycles kShortArgExtremum = {1.5, 2, 5};
+
+inline constexpr double kWindowCycles = 2;          // reading a window from a table
+inline constexpr double kScanStepCycles = 0.4;      // the loops of a scan are short
+inline constexpr double kCompareCycles = 0.7;       // loading and testing offsets
+inline constexpr double kDivideCycles = 3;          // the throughput of division
+inline constexpr double kTransposeCycles = 2.5;     // for 32 bytes
+inline constexpr double kUnalignedCycles = 0.2;     // a load that may cross a cache line
+inline constexpr double kSpilledLevelSlowdown = 2;  // a row too long for the L1 cache
+inline constexpr double kNarrowSlowdown = 2;      // a narrow scan has no unrolling to hide latency
+inline constexpr double kNarrowWindowCycles = 8;  // and stores part of a vector
+
+// The same, in cycles for one of each
+
+inline constexpr double kScatterCycles = 4;        // a window whose offset is decoded and followed
+inline constexpr double kClearCycles = 0.3;        // an element that a scatter clears and copies
+inline constexpr double kByteCycles = 0.15;        // a byte from the last level of cache
+inline constexpr double kSpilledByteCycles = 0.2;  // a byte of scratch that goes there and back
+inline constexpr double kFreshByteCycles = 1;      // a byte that the system must map and clear
+inline constexpr double kRunCycles = 64;           // the cache misses at the start of a run
+inline constexpr double kLineCycles = 8;           // starting a scan, for each vector
+inline constexpr double kTableEntryCycles = 3;     // listing a window, which not every tile must do
+inline constexpr double kCallCycles = 40;          // calling a kernel
+inline constexpr double kBatchCycles = 150;        // listing the rows of a transposed batch
+inline constexpr double kBoxCycles = 400;          // planning a box
+inline constexpr double kPassCycles = 800;         // planning a pass
+inline constexpr double kTileCycles = 1000;        // finding a tile and what to prefetch
+
+// Choosing tiles
+
+inline constexpr double kTileBytes = 192 << 10;           // well inside any recent core's L2 cache
+inline constexpr double kCachedScratchBytes = 512 << 10;  // the smallest such cache
+// What each doubling beyond kTileBytes costs, in cache misses for scratch and for the arrays.
+inline constexpr double kScratchPenalty = 0.08;
 inline constexpr double kSizePenalty = 0.04;
-// What a source that two tiles need costs the second, if it is only loaded, or decoded as well.
-inline constexpr double kLoadedHaloWeight = 0.25;
-inline constexpr double kDecodedHaloWeight = 4;
+inline constexpr double kImbalance = 1.5;        // in tasks: how long threads idle at the end
+inline constexpr double kExcessPenalty = 1000;   // too much scratch is the last resort
+inline constexpr int kMaxPieceLevels = 16;       // 2^16 pieces of a byte still fill a tile
+inline constexpr int64_t kScatterChannels = 16;  // whole cache lines of float32
 
 // Ordering loops. A row or a plane of this many vectors is finished before the next is begun, so
 // that memory streams in order. Shorter ones are better taken several at once.
@@ -46,12 +106,15 @@ inline constexpr int64_t kLongPlane = 1024;
 // Prefetching
 
 inline constexpr int64_t kMaxFetchedBytes = 1 << 20;  // more would be evicted before its turn
+inline constexpr int64_t kMaxFetchedRuns = 1 << 13;   // listing more costs more than it gains
+inline constexpr int64_t kMaxFetchBurst = 512;        // bytes; more would fill the queue of misses
 inline constexpr int64_t kLeadBytes = 128 << 10;      // how far fetching runs ahead of reading
 inline constexpr int64_t kRowLeadBytes = 16 << 10;    // the same into the L1 cache, along rows
 
 // Decoding offsets
 
 inline constexpr int64_t kDecodedAtOnce = 1024;  // their positions stay in the L1 cache
+inline constexpr int64_t kLongSpan = 1 << 15;    // above it, its tables would leave the cache
 inline constexpr int64_t kShortSpan = 256;       // below it, a call costs more than its work
 
 // Unpooling

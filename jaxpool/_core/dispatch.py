@@ -17,7 +17,7 @@ from jaxpool._backends import choose, cudnn, kernels
 from jaxpool._backends.activation import activate
 from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._core import cudnn_primitives, masks, padding, primitives, sharding
-from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps
+from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps, is_static
 
 # Types that reach the kernels through an exact conversion.
 _CARRIERS = {"bool": np.uint8, "int16": np.int32, "uint16": np.int32}
@@ -39,6 +39,15 @@ def _on_consecutive_axes(pool: Callable[..., Any], geometry: Geometry, *arrays: 
     together = geometry.starting_at(geometry.dims[0])
     results = pool(together, *(jnp.moveaxis(x, geometry.dims, together.dims) for x in arrays))
     return jax.tree.map(lambda y: jnp.moveaxis(y, together.dims, geometry.dims), results)
+
+
+def _within_kernel_rank(geometry: Geometry) -> Geometry:
+    """Without the axes that it leaves alone, if it has more than the kernels take."""
+    if len(geometry.axes) <= kernels.MAX_AXES:
+        return geometry
+    pairs = zip(geometry.dims, geometry.axes, strict=True)
+    kept = {dim: axis for dim, axis in pairs if axis != Axis(axis.size, axis.size)}
+    return Geometry(tuple(kept), tuple(kept.values()))
 
 
 def _apply(function: str, pool: Callable[..., Any], geometry: Geometry, *arrays: jax.Array) -> Any:
@@ -123,6 +132,8 @@ def extremum(
         located = primitives.locate_p.bind(offsets, **params)
         return primitives.narrowed(activate(y, activation), x.dtype), located
 
+    if not indices:  # which count the pixels of every axis that was named
+        geometry = _within_kernel_rank(geometry)
     return _apply_masked(function, backend, pool, geometry, x, mask)
 
 
@@ -183,8 +194,18 @@ def windowed_sum(
         y = masks.sum_p.bind(x, *valid, divisor=Divisor(factor=divisor.factor), **params)
         return activate(y, activation)
 
-    x = promoted(x, jnp.mean if divisor else jnp.sum)
-    return _apply_masked(function, backend, pool, geometry, x, mask)
+    wide = promoted(x, jnp.mean if divisor else jnp.sum)
+    terms = x.astype(np.int32) if _sums_fit_int32(x.dtype, wide.dtype, geometry) else wide
+    y = _apply_masked(function, backend, pool, _within_kernel_rank(geometry), terms, mask)
+    return y if terms is wide else y.astype(wide.dtype)
+
+
+def _sums_fit_int32(given: np.dtype, result: np.dtype, geometry: Geometry) -> bool:
+    """Whether 64-bit sums of narrow integers can be left to the kernels, which have none."""
+    windows = [axis.window for axis in geometry.axes]
+    if not jnp.issubdtype(result, jnp.integer) or result.itemsize < 8 or not is_static(*windows):
+        return False
+    return math.prod(windows) << (1 if given == np.bool_ else 8 * given.itemsize) <= 2**31
 
 
 def zeroed_and_padded(

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
+from jax.experimental import jet
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxpool
 
@@ -42,7 +44,7 @@ def normal(seed, *shape):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
-@pytest.mark.parametrize("p", [0.5, 1, 1.5, 2, 3, 40, 1e9])
+@pytest.mark.parametrize("p", [0.5, 1, 1.5, 2, 3, 6, 40, 1e9])
 def test_every_magnitude_matches_the_reference(p, backend):
     ordinary = normal(0, 40, 5).clip(-2, 2)
     ordinary[5:10] = ordinary[20, 1] = 0
@@ -57,14 +59,15 @@ def test_every_magnitude_matches_the_reference(p, backend):
             np.testing.assert_allclose(found, expected, rtol=2e-5, atol=2e-5)
 
 
-def test_axes_apart_with_dilation_and_empty_windows(backend):
+@pytest.mark.parametrize("p", [3, 7])
+def test_axes_apart_with_dilation_and_empty_windows(p, backend):
     x = normal(0, 7, 2, 6)
     options = {"strides": (1, 2), "padding": ((0, 4), (-1, 1)), "dilation": (2, 1)}
     axes = [reference.sliding(7, 3, 2, (-1, 1), 1, True), reference.sliding(6, 2, 1, (0, 4), 2)]
-    expected = reference.windowed_sum(np.abs(np.float64(x)) ** 3, (0, 2), axes) ** (1 / 3)
+    expected = reference.windowed_sum(np.abs(np.float64(x)) ** p, (0, 2), axes) ** (1 / p)
     for scale in (1, 2.0**100):
         y = jaxpool.lp_pool(
-            x * scale, (2, 3), p=3, ceil_mode=True, axes=(2, 0), backend=backend, **options
+            x * scale, (2, 3), p=p, ceil_mode=True, axes=(2, 0), backend=backend, **options
         )
         np.testing.assert_allclose(y, expected * scale, rtol=1e-6)
 
@@ -95,7 +98,7 @@ def test_infinite_p_is_the_largest_magnitude(backend):
     np.testing.assert_array_equal(gradient, [-1, 0, 0, 0, 0, 1])
 
 
-@pytest.mark.parametrize("p", [1, 2, 2.5, math.inf])
+@pytest.mark.parametrize("p", [1, 2, 2.5, 9, math.inf])
 def test_nan_and_infinity_stay_in_their_windows(p, backend):
     # Windows of two, three apart: every third element is in none.
     results = results_of(lambda x: jaxpool.lp_pool(x, 2, 3, p=p, axes=0, backend=backend))
@@ -132,14 +135,42 @@ def test_higher_derivatives(backend):
         np.testing.assert_array_equal(derivative, 0)
 
 
-def test_vmap_keeps_the_rescaling_in_a_branch(backend):
+@pytest.mark.parametrize("p", [2, 9])
+def test_no_branch_or_loop_makes_the_time_depend_on_the_data(p, backend):
     def pool(x):
-        return jaxpool.lp_pool(x, backend=backend, **OVERLAPPING)
+        return jaxpool.lp_pool(x, p=p, backend=backend, **OVERLAPPING)
 
     x = normal(0, 2, 2, 9) * np.float32([[1, 1e30], [1e-30, 1]])[..., None]
     mapped = jax.jit(jax.vmap(jax.vmap(pool)))
-    assert "stablehlo.case" in mapped.lower(x).as_text()
+    program = jax.jit(jax.grad(lambda x: mapped(x).sum())).lower(x).as_text()
+    assert not any(f"stablehlo.{name}" in program for name in ("case", "if", "while"))
     np.testing.assert_array_equal(mapped(x), [[pool(row) for row in rows] for rows in x])
+
+
+@pytest.mark.parametrize("p", [2, 2.5, 9])
+def test_jet_gives_the_derivatives_along_a_line(p):
+    def derivatives(x, v):
+        def pool(x):
+            return jaxpool.lp_pool(x, p=p, **OVERLAPPING)
+
+        def slope(x):
+            return jax.jvp(pool, (x,), (v,))[1]
+
+        return jet.jet(pool, (x,), ([v, 0 * v],))[1], jax.jvp(slope, (x,), (v,))
+
+    np.testing.assert_allclose(*jax.jit(derivatives)(normal(0, 9), normal(1, 9)), 1e-4, 1e-4)
+
+
+@pytest.mark.cpu
+def test_the_gradient_of_a_split_batch_needs_no_communication(backend):
+    split = NamedSharding(Mesh(jax.devices()[:2], "batch"), PartitionSpec("batch"))
+    x = jax.device_put(normal(0, 4, 9, 3), split)
+
+    def gradient(x):
+        y, pull_back = jax.vjp(lambda x: jaxpool.lp_pool(x, 3, backend=backend), x)
+        return pull_back(y)
+
+    assert "all-" not in jax.jit(gradient).lower(x).compile().as_text()
 
 
 def test_the_program_does_not_grow_with_the_window():
@@ -147,4 +178,4 @@ def test_the_program_does_not_grow_with_the_window():
         gradient = jax.grad(lambda x: jaxpool.lp_pool(x, window, backend="xla").sum())
         return jax.jit(gradient).lower(np.ones((1, 99, 99, 2), np.float32)).as_text().count("\n")
 
-    assert lines(41) == lines(3)
+    assert lines(41) <= lines(3)

@@ -3,6 +3,7 @@
 `native/` tries thousands more on the kernels alone; these go all the way from the public functions.
 """
 
+import functools
 import math
 
 import jax
@@ -251,11 +252,47 @@ def test_every_short_float_orders_and_rounds_as_numpy_says(dtype):
                 np.testing.assert_array_equal(actual.astype(np.float32), wanted)
 
 
-@pytest.mark.parametrize("shape", [(1, 3_000_017, 1), (1, 3_000_017, 3), (1, 2**21, 8)], ids=str)
-def test_a_long_average_keeps_its_digits(shape):
-    x = np.full(shape, 0.1, np.float32)
-    for mean in on_each_instruction_set(lambda x: jaxpool.global_avg_pool(x, backend="native"), x):
-        np.testing.assert_allclose(mean, 0.1, rtol=2e-5)
+def with_cotangent(pool, value):
+    def gradient(x):
+        y, pull_back = jax.vjp(functools.partial(pool, backend="native"), x)
+        return pull_back(jnp.full_like(y, value))[0]
+
+    return gradient
+
+
+def native(pool, *arguments, **options):
+    return lambda x, backend="native": pool(x, *arguments, backend=backend, **options)
+
+
+TENTH = float(np.float32(0.1))
+LONG_SUMS = {
+    "global": ((1, 3_000_017, 1), native(jaxpool.global_avg_pool), TENTH),
+    "global rgb": ((1, 1_000_003, 3), native(jaxpool.global_avg_pool), TENTH),
+    "global channels": ((1, 2**18, 16), native(jaxpool.global_avg_pool), TENTH),
+    "strided": ((1, 2_000_000, 1), native(jaxpool.avg_pool, 10**6, 10**4), TENTH),
+    "sliding": ((1, 1_000_000, 1), native(jaxpool.avg_pool, 765_432), TENTH),
+    "sliding channels": ((1, 100_000, 16), native(jaxpool.avg_pool, 50_000), TENTH),
+    "box": ((1, 1100, 1100, 1), native(jaxpool.avg_pool, 1001, 1, "SAME", False), TENTH),
+    "upsampling gradient": (
+        (1, 3, 1),
+        with_cotangent(native(jaxpool.adaptive_avg_pool, 3_000_000), 0.1),
+        TENTH * 10**6,
+    ),
+}
+
+
+@pytest.mark.parametrize(("shape", "function", "expected"), LONG_SUMS.values(), ids=LONG_SUMS)
+def test_a_long_sum_keeps_its_digits(shape, function, expected):
+    for result in on_each_instruction_set(function, np.full(shape, 0.1, np.float32)):
+        np.testing.assert_allclose(result, expected, rtol=2e-6)
+
+
+def test_the_winner_of_many_windows_keeps_its_digits():
+    x = np.zeros((1, 301, 301, 1), np.float32)
+    x[0, 150, 150] = 1
+    gradient = with_cotangent(native(jaxpool.max_pool, 301, 1, "SAME"), 0.1)
+    for dx in on_each_instruction_set(gradient, x):
+        np.testing.assert_allclose(dx, x * TENTH * 301**2, rtol=2e-6)
 
 
 @pytest.mark.parametrize("length", [384, 1024, 1025, 1061])

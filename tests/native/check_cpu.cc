@@ -3,7 +3,9 @@
 
 #include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
+#include "cpu/ops/jobs.h"
 #include "cpu/ops/staged.h"
+#include "cpu/runtime/scratch.h"
 #include "reference.h"
 #include "regions.h"
 #include "staged.h"
@@ -43,6 +45,24 @@ test::StagedBackend in_tiny_slabs(const cpu::InstructionSet& isa) {
   };
 }
 
+// Runs the tasks backwards on a fresh thread, whose scratch shows whether the plan was truthful.
+test::Backend within_planned_scratch(const cpu::InstructionSet& isa) {
+  return [&isa](const Problem& problem) {
+    if (problem.result_elements() == 0) return;
+    std::jthread([&] {
+      const cpu::Plan plan = cpu::plan(problem, isa.machine);
+      const auto job = cpu::make_job(plan, problem, isa);
+      const auto worker = job->worker();
+      for (int64_t task = job->task_count() - 1; task >= 0; --task) worker->run(task);
+      if (cpu::Scratch::capacity() <= plan.scratch_bytes) return;
+      std::fprintf(stderr, "%s took %.0f bytes of scratch, not %.0f\n",
+                   to_string(plan, problem).c_str(), double(cpu::Scratch::capacity()),
+                   double(plan.scratch_bytes));
+      std::abort();
+    });
+  };
+}
+
 int main(int argc, char** argv) {
   auto sets = cpu::instruction_sets();
 #ifdef JAXPOOL_WIDE
@@ -53,9 +73,9 @@ int main(int argc, char** argv) {
   std::vector<test::StagedBackend> staged;
   for (const cpu::InstructionSet* isa : sets) {
     std::printf("group %zu: %s\n", groups.size(), isa->name);
-    groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5)});
     region_groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5)});
     staged.insert(staged.end(), {on_threads(*isa, 0), in_tiny_slabs(*isa)});
+    groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5), within_planned_scratch(*isa)});
   }
   test::check_cases(argc, argv, groups);
   const int cases = argc > 1 ? std::atoi(argv[1]) : 400, seed = argc > 2 ? std::atoi(argv[2]) : 0;

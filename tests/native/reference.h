@@ -260,6 +260,12 @@ inline std::vector<Case> rare_cases() {
       of(1, 3, DType::kBF16, {sliding(301, 3, 2, 1, 1), sliding(290, 3, 2, 1, 1)}),
       of(1, 1, DType::kF32, {sliding(150, 17, 1, 8, 8), sliding(140, 17, 1, 8, 8)}),
       of(2, 1, DType::kU8, {sliding(90000, 9, 2, 4, 4)}),
+      of(1, 3, DType::kU8, {sliding(120, 3, 1, 1, 1), sliding(333, 9, 1, 4, 4, 2)}),
+      of(1, 1, DType::kBF16, {sliding(9000, 211, 1, 300, 5, 3)}),
+      of(1, 3, DType::kF16, {bins(211, 97), bins(303, 140)}),
+      of(1, 1, DType::kF32, {sliding(70000, 30, 1, 0, 0, 1200)}),
+      of(1, 2, DType::kF32, {bins(20011, 13007)}),
+      of(1, 1, DType::kF64, {sliding(30, 5, 1, 2, 2), sliding(33, 4, 2), sliding(70, 9, 1, 0, 8)}),
   };
 }
 

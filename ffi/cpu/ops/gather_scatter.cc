@@ -6,26 +6,39 @@
 
 #include "cpu/ops/jobs.h"
 #include "cpu/ops/offset_decoder.h"
+#include "cpu/ops/tile_prefetch.h"
 #include "cpu/runtime/scratch.h"
 
 namespace jaxpool::cpu {
 namespace {
 
 constexpr uint32_t kMissing = UINT32_MAX;
+constexpr int kParts = 4;
 
-// Neighbouring windows often share a winner, so it takes turns among four parts of the run, rather
+// Neighbouring windows often share a winner, so it takes turns among the parts of the run, rather
 // than wait for each sum to pass through memory.
-template <class Real>
-void add_at(Real* sums, const uint32_t* positions, const Real* values, int64_t count) {
-  const int64_t part = count / 4;
+template <class Sum, class Real>
+void add_at(Sum* sums, const uint32_t* positions, const Real* values, int64_t count,
+            Prefetcher& shared) {
+  Prefetcher prefetcher = shared;
+  const int64_t part = count / kParts;
   for (int64_t i = 0; i < part; ++i) {
-    for (int64_t j : {i, i + part, i + 2 * part, i + 3 * part}) sums[positions[j]] += values[j];
+    prefetcher.step();
+    uint32_t at[kParts];
+    for (int k = 0; k < kParts; ++k) at[k] = positions[i + k * part];
+    for (int k = 0; k < kParts; ++k) sums[at[k]] += values[i + k * part];
   }
-  for (int64_t j = 4 * part; j < count; ++j) sums[positions[j]] += values[j];
+  for (int64_t j = kParts * part; j < count; ++j) sums[positions[j]] += values[j];
+  shared = prefetcher;
 }
 
 class GatherScatter : public WindowJob {
  public:
+  struct State {
+    OffsetDecoder decoder;
+    TilePrefetch prefetch;
+  };
+
   GatherScatter(const GatherScatterPlan& plan, const Problem& problem, const InstructionSet& isa)
       : WindowJob(problem, isa),
         bytes_(size_of(problem.dtype)),
@@ -36,9 +49,10 @@ class GatherScatter : public WindowJob {
 
   int64_t task_count() const override { return tiling_.count(); }
 
-  std::unique_ptr<Worker> worker() const override { return worker_for<OffsetDecoder>(*this); }
+  std::unique_ptr<Worker> worker() const override { return worker_for<State>(*this); }
 
-  void run(int64_t task, OffsetDecoder& decoder) const {
+  void run(int64_t task, State& state) const {
+    OffsetDecoder& decoder = state.decoder;
     const Tile tile = tiling_[task];
     switch (kernel_) {
       case GatherScatterPlan::kGather:
@@ -46,7 +60,10 @@ class GatherScatter : public WindowJob {
       case GatherScatterPlan::kLocate:
         return locate(tile, decoder);
       case GatherScatterPlan::kScatterAdd:
-        return bytes_ == 8 ? scatter_add<double>(tile, decoder) : scatter_add<float>(tile, decoder);
+        return scatter_add<float, float>(tile, task, state);
+      case GatherScatterPlan::kScatterAddWide:
+        return bytes_ == 8 ? scatter_add<double, double>(tile, task, state)
+                           : scatter_add<double, float>(tile, task, state);
       case GatherScatterPlan::kScatterStore:
         return visit_bits(bytes_, [&]<class Bits>(Bits) { scatter_store<Bits>(tile, decoder); });
     }
@@ -57,28 +74,64 @@ class GatherScatter : public WindowJob {
     return advanced(problem.offsets, index, size_of(problem.offset_dtype));
   }
 
+  // Calls visit(index, positions, count) for the windows that hold a tile's elements. Long rows of
+  // them are decoded in parts, which bounds the decoder's tables.
+  template <class Visit>
+  void for_each_holder(const Tile& tile, OffsetDecoder& decoder, const Dims& pitches, uint32_t miss,
+                       uint32_t miss_spread, Visit visit) const {
+    const Run all = tile.bands[kLastAxis].sources;
+    const int64_t longest = ceil_div(kLongSpan, tile.channels.count);
+    Tile part = tile;
+    for (int64_t done = 0; done < all.count; done += longest) {
+      part.bands[kLastAxis].sources = {all.first + done, lesser(longest, all.count - done)};
+      if (all.count > longest) decoder.forget();
+      decoder.plan(problem, part, pitches, miss, miss_spread);
+      const int64_t origin = part.origin(0, y_pitches_, x_pitches_).source;
+      decoder.run(isa, offsets_at(origin),
+                  [&](int64_t at, const uint32_t* positions, int64_t count) {
+                    visit(origin + at, positions, count);
+                  });
+    }
+  }
+
   // A tile owns its elements, and visits every window that holds one of them.
-  template <class Real>
-  void scatter_add(const Tile& tile, OffsetDecoder& decoder) const {
+  template <class Sum, class Real>
+  void scatter_add(const Tile& tile, int64_t task, State& state) const {
     const Dims shape = tile.result_shape();
     const int64_t size = volume(shape);
     if (size > INT32_MAX) throw std::bad_alloc();
-    decoder.plan(problem, tile, pitches_of(shape), uint32_t(size), kMaxLanes - 1);
     Scratch scratch;
-    scratch.claim((size + kMaxLanes) * sizeof(Real));
-    auto* sums = reinterpret_cast<Real*>(scratch.data());
-    std::memset(sums, 0, (size + kMaxLanes) * sizeof(Real));
+    scratch.claim((size + kMaxLanes) * sizeof(Sum));
+    auto* sums = reinterpret_cast<Sum*>(scratch.data());
+    std::memset(sums, 0, (size + kMaxLanes) * sizeof(Sum));
 
     const IndexPair origin = tile.origin(0, y_pitches_, x_pitches_);
+    const TiledArray arrays[] = {{problem.source, bytes_, true, y_pitches_},
+                                 {problem.offsets, size_of(problem.offset_dtype), true, y_pitches_},
+                                 {problem.result, bytes_, false, x_pitches_}};
+    Prefetcher prefetcher;
+    if (const int64_t steps = volume(tile.source_shape()) / kParts; task_count() > 1) {
+      prefetcher = state.prefetch.plan(arrays, tile, tiling_[task + 1], {false, steps, steps});
+    }
     const Conversions& conversions = isa.conversions(problem.dtype);
-    decoder.run(isa, offsets_at(origin.source), [&](int64_t at, auto* positions, int64_t count) {
-      alignas(64) Real widened[kDecodedAtOnce];
-      const void* values = advanced(problem.source, origin.source + at, bytes_);
-      if (bytes_ < 4) conversions.widen(std::exchange(values, widened), widened, count);
-      add_at(sums, positions, static_cast<const Real*>(values), count);
-    });
+    for_each_holder(tile, state.decoder, pitches_of(shape), uint32_t(size), kMaxLanes - 1,
+                    [&](int64_t at, auto* positions, int64_t count) {
+                      alignas(64) Real widened[kDecodedAtOnce];
+                      const void* values = advanced(problem.source, at, bytes_);
+                      if (bytes_ < 4)
+                        conversions.widen(std::exchange(values, widened), widened, count);
+                      add_at(sums, positions, static_cast<const Real*>(values), count, prefetcher);
+                    });
     for_each_run(shape, x_pitches_, [&](int64_t at, int64_t rank, int64_t count) {
-      conversions.narrow(sums + rank, advanced(problem.result, origin.result + at, bytes_), count);
+      char* result = advanced(problem.result, origin.result + at, bytes_);
+      if constexpr (std::is_same_v<Sum, Real>)
+        return conversions.narrow(sums + rank, result, count);
+      for (int64_t i = 0; i < count; i += kDecodedAtOnce) {
+        alignas(64) Real rounded[kDecodedAtOnce];
+        const int64_t part = lesser(kDecodedAtOnce, count - i);
+        std::copy_n(sums + rank + i, part, rounded);
+        conversions.narrow(rounded, advanced(result, i, bytes_), part);
+      }
     });
   }
 
@@ -86,16 +139,16 @@ class GatherScatter : public WindowJob {
   template <class Bits>
   void scatter_store(const Tile& tile, OffsetDecoder& decoder) const {
     const IndexPair origin = tile.origin(0, y_pitches_, x_pitches_);
-    const Bits* y = static_cast<const Bits*>(problem.source) + origin.source;
+    const Bits* y = static_cast<const Bits*>(problem.source);
     Bits* x = static_cast<Bits*>(problem.result) + origin.result;
     for_each_run(tile.result_shape(), x_pitches_,
                  [&](int64_t at, int64_t, int64_t count) { std::fill_n(x + at, count, 0); });
-    decoder.plan(problem, tile, x_pitches_, kMissing, 0);
-    decoder.run(isa, offsets_at(origin.source), [&](int64_t at, auto* positions, int64_t count) {
-      for (int64_t i = 0; i < count; ++i) {
-        if (positions[i] != kMissing) x[positions[i]] = y[at + i];
-      }
-    });
+    for_each_holder(tile, decoder, x_pitches_, kMissing, 0,
+                    [&](int64_t at, auto* positions, int64_t count) {
+                      for (int64_t i = 0; i < count; ++i) {
+                        if (positions[i] != kMissing) x[positions[i]] = y[at + i];
+                      }
+                    });
   }
 
   void locate(const Tile& tile, OffsetDecoder& decoder) const {

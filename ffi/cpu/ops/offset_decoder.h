@@ -29,10 +29,10 @@ class OffsetDecoder {
       const Run windows = is_backward ? sources : results,
                 elements = is_backward ? results : sources;
       firsts_[a].resize(windows.count);
-      for (int64_t o = 0; o < windows.count; ++o) {
-        const Run taps = axis.taps(windows.first + o);
-        firsts_[a][o] = uint32_t(taps.count ? taps.first - elements.first : elements.count);
-      }
+      uint32_t* first = firsts_[a].data();
+      AxisMap(axis, false).for_each(windows.first, windows.count, 1, [&](int64_t, Run taps) {
+        *first++ = uint32_t(taps.count ? taps.first - elements.first : elements.count);
+      });
       decoding_.axes[a] = {nullptr,
                            0,
                            uint32_t(axis.dilation),
@@ -54,6 +54,9 @@ class OffsetDecoder {
     }
     for (auto& table : tables_) table.resize(span_ + kMaxLanes);
   }
+
+  // The next tile is planned afresh, whatever its signature.
+  void forget() { signature_ = {}; }
 
   // Calls visit(at, positions, count), with `at` counted from the tile's first window.
   template <class Visit>
@@ -87,13 +90,21 @@ class OffsetDecoder {
   void widen_span(int dim) {
     const int64_t count = std::exchange(shape_[dim], 1);
     for (int t = 0; t <= kMaxAxes; ++t) {
+      if (t > 0 && t <= decoding_.first_axis) continue;  // the decoding never reads it
       auto& table = tables_[t];
       table.resize(span_ * count);
+      const auto added = [&](int64_t i) {
+        return t != dim ? 0 : dim == 0 ? uint32_t(i) * image_pitch_ : firsts_[dim - 1][i];
+      };
+      if (span_ == 1) {
+        for (int64_t i = count - 1, start = table[0]; i >= 0; --i)
+          table[i] = uint32_t(start) + added(i);
+        continue;
+      }
       for (int64_t i = count - 1; i >= 0; --i) {
-        const uint32_t added = t != dim   ? 0
-                               : dim == 0 ? uint32_t(i) * image_pitch_
-                                          : firsts_[dim - 1][i];
-        for (int64_t j = 0; j < span_; ++j) table[i * span_ + j] = table[j] + added;
+        const uint32_t shift = added(i);
+        std::transform(&table[0], &table[0] + span_, &table[i * span_],
+                       [=](uint32_t entry) { return entry + shift; });
       }
     }
     span_ *= count;

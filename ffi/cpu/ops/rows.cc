@@ -21,16 +21,17 @@ class Rows : public WindowJob {
     const int64_t first = task * plan_.rows_per_task;
     const int64_t rows = lesser(plan_.rows_per_task, problem.geometry.outer - first);
     Operands operands{};
-    operands.source = advanced(problem.source, spreads ? first : first * length_, bytes);
-    operands.result = advanced(problem.result, spreads ? first * length_ : first, bytes);
+    operands.source.values = advanced(problem.source, spreads ? first : first * length_, bytes);
+    operands.result.values = advanced(problem.result, spreads ? first * length_ : first, bytes);
     operands.offset_bytes = size_of(problem.offset_dtype);
-    operands.offsets = advanced(problem.offsets, first, operands.offset_bytes);
+    operands.result.offsets = advanced(problem.offsets, first, operands.offset_bytes);
     operands.dtype = problem.dtype, operands.minimum = problem.minimum;
     const auto kernel = isa.reduction(problem.op, problem.dtype).whole_rows[spreads];
     kernel(operands, rows, length_, problem.divisor * double(taps));
     if (problem.activation == Activation::kNone) return;
     const auto activate = isa.conversions(problem.dtype).activate;
-    activate(problem.activation, operands.result, operands.offsets, operands.offset_bytes, rows);
+    activate(problem.activation, operands.result.values, operands.result.offsets,
+             operands.offset_bytes, rows);
   }
 
  private:

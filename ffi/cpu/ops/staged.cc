@@ -166,7 +166,7 @@ class Staged : public Job {
     auto call = std::ranges::find(state.calls, problem, &State::PlainCall::problem);
     if (call == state.calls.end()) {
       if (std::ssize(state.calls) == kCachedPlans) state.calls.clear();
-      auto job = make_job(plan(problem, isa_.machine), problem, isa_);
+      auto job = make_job(cached_plan(problem, isa_.machine), problem, isa_);
       auto worker = job->worker();
       call = state.calls.insert(state.calls.end(), {problem, std::move(job), std::move(worker)});
     }

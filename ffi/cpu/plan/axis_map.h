@@ -2,6 +2,7 @@
 // window; going backward, the windows that hold an element.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <numeric>
 #include <utility>
@@ -47,6 +48,54 @@ class AxisMap {
     return {spanning.first + skipped, ceil_div(spanning.count - skipped, step)};
   }
 
+  // Calls visit(i, at(i)) for `count` results, `apart` from each other. It seldom has to divide.
+  template <class Visit>
+  void for_each(int64_t first, int64_t count, int64_t apart, Visit visit) const {
+    if (axis.adaptive && apart == 1) {
+      const int64_t whole = sources() / results(), part = sources() % results();
+      int64_t start = first * sources() / results(), remainder = first * sources() % results();
+      for (int64_t i = first; i < first + count; ++i) {
+        const bool carries = remainder + part >= results();
+        const int64_t next = start + whole + carries;
+        remainder += carries ? part - results() : part;
+        visit(i, Run{start, next + (remainder > 0) - start});
+        start = next;
+      }
+      return;
+    }
+    const bool repeats = apart % period() == 0;
+    const int64_t moved = apart / period() * shift();
+    Run sources;
+    for (int64_t n = 0, i = first; n < count; ++n, i += apart) {
+      const bool is_like_last = repeats && n > 0 && is_regular({i - apart, apart + 1});
+      sources = is_like_last ? Run{sources.first + moved, sources.count} : at(i);
+      visit(i, sources);
+    }
+  }
+
+  // How many results from `i` on are sure to have the same sources as `i`.
+  int64_t identical_from(int64_t i) const {
+    if (!is_backward || axis.dilation > 1 || axis.adaptive) return 1;
+    if (i >= axis.end()) return axis.size - i;
+    // Sources change only where a window starts or ends.
+    const auto distance = [&](int64_t first_edge) {
+      const int64_t next = greater(0, floor_div(i - first_edge, axis.stride) + 1);
+      return next < axis.out ? first_edge + next * axis.stride - i : INT64_MAX;
+    };
+    return std::min(
+        {axis.end() - i, distance(axis.start(0)), distance(axis.start(0) + axis.window)});
+  }
+
+  // Results this far apart draw on the same progression of sources, `step` apart.
+  int64_t phases() const {
+    return is_backward ? axis.dilation : axis.dilation / std::gcd(axis.stride, axis.dilation);
+  }
+
+  // At a stride of 1, where the taps of result `i` start, in padding or not.
+  int64_t start(int64_t i) const {
+    return is_backward ? i + axis.pad_low - (axis.extent() - 1) : axis.start(i);
+  }
+
   int64_t max_taps() const {
     return is_backward ? greater(1, ceil_div(span(1), step)) : axis.radix();
   }
@@ -65,11 +114,14 @@ class AxisMap {
       first = greater(0, axis.start(results.first));
       end = lesser(axis.end(), axis.start(stop - 1) + axis.extent());
     }
+    // A few sources that no window needs are not worth a break between the rows of a tile.
+    if (results.count == this->results() && has_small_margins()) return {0, sources()};
     return first < end ? Run{first, end - first} : Run{};
   }
 
   // The longest hull of `count` results.
   int64_t span(int64_t count) const {
+    if (count == results() && has_small_margins()) return sources();
     return lesser(sources(), axis.adaptive ? ceil_div(count * sources(), results()) + 1
                              : is_backward ? ceil_div(count - 1 + axis.extent(), axis.stride)
                                            : (count - 1) * axis.stride + axis.extent());
@@ -86,6 +138,11 @@ class AxisMap {
   Run regular;  // the results that no edge affects
 
  private:
+  bool has_small_margins() const {
+    return !is_backward && axis.stride > 1 && axis.pad_low >= 0 && axis.pad_high >= 0 &&
+           axis.out >= 8;
+  }
+
   static int64_t inverse(int64_t value, int64_t modulus) {
     int64_t x = 1, next_x = 0;
     for (int64_t next = modulus; next != 0;) {

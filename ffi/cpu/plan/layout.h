@@ -41,14 +41,33 @@ inline char* advanced(const void* array, int64_t elements, int element_bytes) {
   return array ? static_cast<char*>(const_cast<void*>(array)) + elements * element_bytes : nullptr;
 }
 
+// The bytes of one value of a View, and of the offset beside it.
+struct Widths {
+  int value, offset;
+};
+
+inline int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
+
+// Takes the contiguous dimensions out of a box's shape, and returns how many elements they hold.
+inline int64_t extract_run(Dims& shape, const Dims& pitches) {
+  int64_t count = 1;
+  for (int dim = kChannel; dim >= 0 && (pitches[dim] == count || shape[dim] == 1); --dim) {
+    count *= std::exchange(shape[dim], 1);
+  }
+  return count;
+}
+
+inline int64_t run_count(Dims shape, const Dims& pitches) {
+  extract_run(shape, pitches);
+  return volume(shape);
+}
+
 // Calls visit(at, rank, count) for each contiguous run of a box: its index in the array, its index
 // among the box's elements, and its length.
 template <class Visit>
 void for_each_run(Dims shape, const Dims& pitches, Visit visit) {
-  int64_t count = 1, rank = 0;
-  for (int dim = kChannel; dim >= 0 && (pitches[dim] == count || shape[dim] == 1); --dim) {
-    count *= std::exchange(shape[dim], 1);
-  }
+  const int64_t count = extract_run(shape, pitches);
+  int64_t rank = 0;
   if (count == 0) return;
   for (Dims at{}; at[0] < shape[0]; ++at[0]) {
     for (at[1] = 0; at[1] < shape[1]; ++at[1]) {

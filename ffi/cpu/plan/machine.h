@@ -8,21 +8,30 @@ namespace jaxpool::cpu {
 
 struct Machine {
   int vector_bytes;
+  bool operator==(const Machine&) const = default;
 };
+
+// Kernels reduce this many vectors at once, which hides the latency of each merge.
+inline constexpr int kUnroll = 4;
+inline constexpr int kMaxLanes = 64;
 
 // How the kernels of one op hold one dtype in vectors.
 struct LaneLayout {
   int lanes;
-  int partial_bytes;  // per lane, of what one pass hands to the next
+  int partial_bytes;  // of what one pass hands to the next, for one lane
+  int planes;         // 2 if partial results have offsets beside them, of as many bytes
   bool operator==(const LaneLayout&) const = default;
 };
 
-// Elements of one byte are widened to two. Sums of floats narrower than float32 are widened again.
+// Elements of one byte are widened to two, unless they are integers that are only compared. Floats
+// narrower than float32 are added as float32.
 constexpr LaneLayout lane_layout(Op op, DType dtype, Machine machine) {
-  const int lane_bytes = std::max(size_of(dtype), 2), lanes = machine.vector_bytes / lane_bytes;
-  if (op == Op::kExtremum) return {lanes, lane_bytes};
-  if (op == Op::kExtremumOffsets) return {lanes, 2 * lane_bytes};
-  return {lanes, std::max(lane_bytes, 4)};
+  const bool keeps_width = op == Op::kExtremum && !is_float(dtype);
+  const int lane_bytes = std::max(size_of(dtype), keeps_width ? 1 : 2);
+  const int lanes = machine.vector_bytes / lane_bytes;
+  if (op == Op::kExtremum) return {lanes, lane_bytes, 1};
+  if (op == Op::kExtremumOffsets) return {lanes, lane_bytes, 2};
+  return {lanes, std::max(lane_bytes, 4), 1};
 }
 
 }  // namespace jaxpool::cpu

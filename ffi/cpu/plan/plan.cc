@@ -1,6 +1,7 @@
 #include "cpu/plan/plan.h"
 
 #include <algorithm>
+#include <list>
 
 #include "cpu/tuning.h"
 
@@ -13,11 +14,12 @@ bool pools_whole_rows(const Problem& problem, Machine machine) {
   if (adds && !is_float(problem.dtype)) return false;
   const int lanes = lane_layout(problem.op, problem.dtype, machine).lanes;
   return problem.geometry.inner == 1 && depth.is_identity() && height.is_identity() &&
-         width.is_global() && width.size >= lanes * (adds ? 1 : kMinVectorsToSearch);
+         width.is_global() &&
+         width.size >= lanes * (problem.has_offsets() ? kMinVectorsToSearch : 1);
 }
 
 bool suits_gathered_gradient(const Geometry& geometry) {
-  return geometry.offset_count() <= kMaxGatheredTaps &&
+  return geometry.offset_count() <= kMaxGatheredOffsets &&
          std::ranges::none_of(geometry.axes, &Axis::adaptive);
 }
 
@@ -27,36 +29,63 @@ bool has_disjoint_windows(const Geometry& geometry) {
   });
 }
 
+template <class Method>
+Plan with_scratch(const Problem& problem, Method method, double scratch_bytes) {
+  const auto fitting = int64_t(std::min(scratch_limit(problem) / (scratch_bytes + 1), 0x1p30));
+  return {std::move(method), int64_t(scratch_bytes),
+          std::clamp<int64_t>(fitting, 1, useful_threads(problem))};
+}
+
+template <class Method>
+Plan tiled(const Problem& problem, const Method& method) {
+  return with_scratch(problem, method, method.tiling.scratch_bytes());
+}
+
 Plan plan_rows(const Problem& problem) {
   const int64_t rows = ceil_div(kTaskElements, problem.geometry.axes[2].size);
-  return {RowsPlan{rows, ceil_div(problem.geometry.outer, rows)}, 0, useful_threads(problem)};
+  return with_scratch(problem, RowsPlan{rows, ceil_div(problem.geometry.outer, rows)}, 0);
 }
 
-Plan plan_pooling(const Problem& problem, Machine machine) {
-  const PoolingPlan pooling(problem, machine);
-  return {pooling, int64_t(pooling.tiling.scratch_bytes()), useful_threads(problem)};
-}
-
-Plan plan_gather_scatter(const Problem& problem, GatherScatterPlan::Kernel kernel) {
-  const Geometry& geometry = problem.geometry;
+GatherScatterPlan plan_gather_scatter(const Problem& problem, GatherScatterPlan::Kernel kernel) {
   const bool scatters = problem.writes_input_shape();
+  const int sum_bytes = kernel == GatherScatterPlan::kScatterAddWide ? sizeof(double)
+                        : kernel == GatherScatterPlan::kScatterAdd   ? sizeof(float)
+                                                                     : 0;
+  const auto model = [&](const TileShape& tile) -> TileCosts {
+    const Dims& windows = scatters ? tile.sources : tile.results;
+    const double elements = double(volume(tile.results));
+    // The decoder lists where windows start along one span of the last dimensions.
+    const int64_t run = scatters ? tile.source_run : tile.result_run;
+    const double spans = double(volume(windows)) / double(run);
+    const double listed = double(lesser(run, greater(kShortSpan, windows[3] * windows[kChannel])));
+    const double tables =
+        std::min(listed, double(kLongSpan + windows[kChannel])) * (kMaxAxes + 2) * sizeof(uint32_t);
+    return {double(volume(windows)) * kScatterCycles + elements * kClearCycles +
+                spans * kCallCycles + listed * kTableEntryCycles + kPassCycles,
+            (sum_bytes ? (elements + kMaxLanes) * sum_bytes + kCacheLine : 0) + tables};
+  };
+  return {kernel, Tiling(problem, {.channel_unit = kScatterChannels}, model)};
+}
+
+GatherScatterPlan::Kernel scatter_kernel(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  if (has_disjoint_windows(geometry) && geometry.in_pixels() * geometry.inner < UINT32_MAX) {
+    return GatherScatterPlan::kScatterStore;
+  }
+  double terms = 1;
+  for (const AxisMap& map : axis_maps(geometry, true)) terms *= double(map.max_taps());
   const int bytes = size_of(problem.dtype);
-  const TileCosts costs{.element_bytes = bytes,
-                        .channel_unit = kMaxLanes / 2,
-                        .result_bytes = scatters ? std::max(bytes, 4) : 0,
-                        .halo_weight = scatters ? kDecodedHaloWeight : 0};
-  const Tiling tiling(axis_maps(geometry, scatters), geometry.outer, geometry.inner, costs);
-  const double scratch = kernel == GatherScatterPlan::kScatterAdd ? tiling.scratch_bytes() : 0;
-  return {GatherScatterPlan{kernel, tiling}, int64_t(scratch), useful_threads(problem)};
+  const bool is_wide = bytes == 8 || terms > (bytes == 4 ? kMaxPlainTerms : kMaxPlainShortTerms);
+  return is_wide ? GatherScatterPlan::kScatterAddWide : GatherScatterPlan::kScatterAdd;
 }
 
 Plan plan_scatter(const Problem& problem, Machine machine) {
-  const Geometry& geometry = problem.geometry;
-  if (suits_gathered_gradient(geometry)) return plan_pooling(problem, machine);
-  const bool stores =
-      has_disjoint_windows(geometry) && geometry.in_pixels() * geometry.inner < UINT32_MAX;
-  return plan_gather_scatter(
-      problem, stores ? GatherScatterPlan::kScatterStore : GatherScatterPlan::kScatterAdd);
+  const GatherScatterPlan scalar = plan_gather_scatter(problem, scatter_kernel(problem));
+  if (suits_gathered_gradient(problem.geometry)) {
+    const PoolingPlan vector = plan_pooling(problem, machine);
+    if (vector.tiling.cycles() < scalar.tiling.cycles()) return tiled(problem, vector);
+  }
+  return tiled(problem, scalar);
 }
 
 Plan plan_unpooling(const Problem& problem) {
@@ -67,7 +96,7 @@ Plan plan_unpooling(const Problem& problem) {
   const int64_t images = greater(1, kTaskElements / plane);
   const int64_t tasks = ceil_div(geometry.outer, images) * ceil_div(geometry.inner, channels);
   const int64_t marks = problem.op == Op::kPick ? geometry.in_pixels() * channels : 0;
-  return {UnpoolingPlan{channels, images, tasks}, marks, useful_threads(problem)};
+  return with_scratch(problem, UnpoolingPlan{channels, images, tasks}, double(marks));
 }
 
 std::string tasks_text(int64_t tasks) {
@@ -75,7 +104,7 @@ std::string tasks_text(int64_t tasks) {
 }
 
 std::string text(const PoolingPlan& plan, const Problem&) {
-  return to_string(plan) + ", " + tasks_text(plan.tiling.count());
+  return to_string(plan.schedule) + ", " + tasks_text(plan.tiling.count());
 }
 
 std::string text(const RowsPlan& plan, const Problem&) {
@@ -91,6 +120,8 @@ std::string text(const GatherScatterPlan& plan, const Problem&) {
         return "locate";
       case GatherScatterPlan::kScatterAdd:
         return "scatter add";
+      case GatherScatterPlan::kScatterAddWide:
+        return "scatter add in float64";
       case GatherScatterPlan::kScatterStore:
         return "scatter store";
     }
@@ -105,11 +136,6 @@ std::string text(const UnpoolingPlan& plan, const Problem& problem) {
 
 }  // namespace
 
-int64_t useful_threads(const Problem& problem) {
-  const int64_t elements = problem.geometry.in_elements() + problem.geometry.out_elements();
-  return greater(1, elements / (kBytesPerThread / greater(size_of(problem.dtype), 2)));
-}
-
 Plan plan(const Problem& problem, Machine machine) {
   switch (problem.op) {
     case Op::kExtremum:
@@ -117,18 +143,38 @@ Plan plan(const Problem& problem, Machine machine) {
     case Op::kSum:
     case Op::kSpread:
       return pools_whole_rows(problem, machine) ? plan_rows(problem)
-                                                : plan_pooling(problem, machine);
+                                                : tiled(problem, plan_pooling(problem, machine));
     case Op::kScatter:
       return plan_scatter(problem, machine);
     case Op::kGather:
-      return plan_gather_scatter(problem, GatherScatterPlan::kGather);
+      return tiled(problem, plan_gather_scatter(problem, GatherScatterPlan::kGather));
     case Op::kLocate:
-      return plan_gather_scatter(problem, GatherScatterPlan::kLocate);
+      return tiled(problem, plan_gather_scatter(problem, GatherScatterPlan::kLocate));
     case Op::kUnpool:
     case Op::kPick:
       return plan_unpooling(problem);
   }
   __builtin_unreachable();
+}
+
+const Plan& cached_plan(const Problem& problem, Machine machine) {
+  struct Entry {
+    Problem problem;
+    Machine machine;
+    Plan plan;
+  };
+  static thread_local std::list<Entry> cache;  // the most recent first
+  Problem key = problem;
+  key.source = key.result = key.offsets = nullptr;
+  const auto found = std::ranges::find_if(
+      cache, [&](const Entry& entry) { return entry.problem == key && entry.machine == machine; });
+  if (found != cache.end()) {
+    cache.splice(cache.begin(), cache, found);
+  } else {
+    cache.push_front({key, machine, plan(key, machine)});
+    if (cache.size() > kCachedPlans) cache.pop_back();
+  }
+  return cache.front().plan;
 }
 
 std::string to_string(const Plan& plan, const Problem& problem) {

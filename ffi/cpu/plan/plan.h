@@ -19,7 +19,8 @@ struct GatherScatterPlan {
     kGather,
     kLocate,
     kScatterAdd,
-    kScatterStore,  // from windows that do not overlap, so there is nothing to add up
+    kScatterAddWide,  // in float64, where an element can have many terms
+    kScatterStore,    // from windows that do not overlap, so there is nothing to add up
   } kernel;
   Tiling tiling;
 };
@@ -38,10 +39,11 @@ struct Plan {
 // The problem's result must not be empty.
 Plan plan(const Problem& problem, Machine machine);
 
+// The same. Planning can take longer than running, so each thread remembers its last few plans.
+// The reference holds until the thread's next call.
+const Plan& cached_plan(const Problem& problem, Machine machine);
+
 // One line that names the kernels.
 std::string to_string(const Plan& plan, const Problem& problem);
-
-// How many threads have enough to do. Unlike a plan, it takes no time to work out.
-int64_t useful_threads(const Problem& problem);
 
 }  // namespace jaxpool::cpu

@@ -1,124 +1,249 @@
 #include "cpu/plan/pooling_plan.h"
 
 #include <algorithm>
-#include <cmath>
+#include <optional>
 
-#include "cpu/tuning.h"
+#include "cpu/plan/cost_model.h"
 
 namespace jaxpool::cpu {
 namespace {
 
-// A long global axis as two or three, so that each pass takes few taps. Offsets stay the same.
-Geometry factored(Geometry geometry, int64_t longest) {
-  auto& axes = geometry.axes;
-  if (!axes[0].is_identity() || !axes[1].is_identity()) return geometry;
-  for (int a = kMaxAxes - 1; a > 0 && axes[a].is_global() && axes[a].size > longest; --a) {
+bool adds(const Problem& problem) { return problem.op == Op::kSum || problem.op == Op::kSpread; }
+
+// Whether the axes may be pooled in any order. Otherwise the last must come first, so that the
+// first of a tie wins: offsets show which one did, and so does the sign of a zero.
+bool is_order_free(const Problem& problem) {
+  return adds(problem) || (problem.op == Op::kExtremum && !is_float(problem.dtype));
+}
+
+bool has_adaptive_axis(const Problem& problem) {
+  return std::ranges::any_of(problem.geometry.axes, &Axis::adaptive);
+}
+
+// How many terms each of `passes` may add in a row. Only sums that keep every digit of their
+// accumulator need short runs.
+int plain_run(const Problem& problem, int64_t passes) {
+  const bool is_sensitive = adds(problem) && is_float(problem.dtype) && size_of(problem.dtype) >= 4;
+  return is_sensitive ? kMaxPlainTerms / int(passes) : kMaxPlainShortTerms;
+}
+
+// The same problem without pointers, and with a constant divisor if all windows have the same one.
+Problem normalized(Problem problem) {
+  problem.source = problem.result = problem.offsets = nullptr;
+  const Divisor rule = adds(problem) ? problem.divisor_rule : Divisor::kConstant;
+  double divisor = adds(problem) ? problem.divisor : 1;
+  for (const Axis& axis : problem.geometry.axes) {
+    const int64_t first = axis.divisor(rule, 0), last = axis.divisor(rule, axis.out - 1);
+    const bool are_whole = !axis.adaptive && first == axis.window && last == axis.window;
+    if (rule != Divisor::kConstant && axis.out > 1 && !are_whole) return problem;
+    divisor *= double(first);
+  }
+  problem.divisor_rule = Divisor::kConstant, problem.divisor = divisor;
+  return problem;
+}
+
+// A long global axis as two or three, so that passes read in order. Offsets stay the same.
+Problem factored(Problem problem, int lanes) {
+  auto& axes = problem.geometry.axes;
+  if (!axes[0].is_identity() || !axes[1].is_identity()) return problem;
+  const bool makes_rows = problem.geometry.inner < lanes;
+  if (!makes_rows && problem.writes_input_shape()) return problem;
+  const int64_t longest =
+      makes_rows ? kMaxFactoredRow : lesser(kMaxFactor, plain_run(problem, kMaxAxes));
+  for (int a = kLastAxis; a > makes_rows && axes[a].is_global() && axes[a].size > 2 * longest;
+       --a) {
     const int64_t size = axes[a].size;
-    int64_t factor = kMaxDirectTaps / 2;
+    int64_t factor = longest;
     while (size % factor != 0) --factor;
-    if (factor < 4) break;
+    if (factor < kMinFactor) break;
     axes[a] = {factor, 1, factor}, axes[a - 1] = {size / factor, 1, size / factor};
   }
-  return geometry;
+  return problem;
 }
 
-double mean_taps(const AxisMap& map) {
-  const double all = double(map.axis.out) * double(map.axis.radix());
-  return std::min(all / double(map.results()), double(map.max_taps()));
-}
+class Planner {
+ public:
+  Planner(const Problem& problem, Machine machine)
+      : problem_(problem),
+        layout_(lane_layout(problem.op, problem.dtype, machine)),
+        maps_(axis_maps(problem.geometry, problem.writes_input_shape())) {
+    for (int a = kLastAxis; a >= 0; --a) {
+      if (!maps_[a].axis.is_identity()) pooled_.push_back(a);
+    }
+  }
 
-double mean_taps(const AxisMaps& maps) {
-  return mean_taps(maps[0]) * mean_taps(maps[1]) * mean_taps(maps[2]);
-}
+  void improve(std::optional<PoolingPlan>& best) {
+    const bool has_few_channels = problem_.geometry.inner < layout_.lanes;
+    const auto whole = has_few_channels ? Vectorization::kPieces : Vectorization::kChannels;
+    const auto consider = [&](Vectorization vectorization, std::vector<Step> steps) {
+      PoolingPlan plan = planned(vectorization, std::move(steps));
+      if (!best || plan.tiling.cycles() < best->tiling.cycles()) best = std::move(plan);
+    };
+    const auto consider_orders = [&](Vectorization vectorization, std::vector<Step> steps) {
+      consider(vectorization, steps);
+      if (steps.size() < 2 || !is_order_free(problem_)) return;
+      std::ranges::reverse(steps);
+      consider(vectorization, steps);
+    };
 
-double scan_cost(const AxisMap& map) {
-  const double sources = double(map.sources()) / double(map.results());
-  return map.axis.dilation > 1 ? INFINITY : kScanCostPerSource * sources + kScanCostPerResult;
-}
+    if (problem_.op == Op::kScatter)
+      return consider(whole, {{Method::kGatherGradient, 0, kLastAxis}});
+    std::vector<Step> steps;
+    for (const int a : pooled_) steps.push_back({method_for(maps_[a]), a, a});
+    const std::vector<Step> one_pass = {{Method::kDirect, 0, kLastAxis}};
+    if (steps.empty()) return consider(whole, one_pass);
+    const Geometry& geometry = problem_.geometry;
+    if (adds(problem_) &&
+        greater(geometry.in_pixels(), geometry.out_pixels()) <= kSmallImagePixels) {
+      return consider(whole, suits_one_pass() && is_faster_in_one_pass(steps) ? one_pass : steps);
+    }
+    if (suits_one_pass()) consider(whole, one_pass);
+    consider_orders(whole, steps);
+    if (!has_few_channels) return;
 
-const char* name_of(PassSpec::Method method) {
+    // Along the other axes, whole rows are as good as channels. The last axis has three ways.
+    const Step along_rows = steps[0];
+    if (pooled_.size() > 1) {
+      steps[0].transposes_rows = true;
+      consider_orders(Vectorization::kRows, steps);
+    }
+    const Axis& last = maps_[kLastAxis].axis;
+    if (last.stride == 1 && !last.adaptive && last.out > 1 && problem_.op != Op::kExtremumOffsets) {
+      steps[0] = {Method::kDoubling, kLastAxis, kLastAxis};
+      consider_orders(Vectorization::kRows, steps);
+    }
+    steps[0] = along_rows;
+    if (steps[0].method == Method::kDirect) steps[0].method = Method::kTable;
+    consider_orders(Vectorization::kRows, steps);
+  }
+
+ private:
+  bool suits_one_pass() const {
+    double taps = 1;
+    for (const AxisMap& map : maps_) taps *= double(map.max_taps());
+    return pooled_.size() != 1 && taps <= std::min(kMaxDirectTaps, plain_run(problem_, 1));
+  }
+
+  Method method_for(const AxisMap& map) const {
+    const bool is_long =
+        map.max_taps() > std::min(kMaxDirectTaps, plain_run(problem_, std::ssize(pooled_)));
+    const Method by_taps = is_long || map.axis.adaptive ? Method::kTable : Method::kDirect;
+    const auto cost = [&](Method method) { return cycles_per_result(problem_, method, {&map, 1}); };
+    return cost(Method::kScan) < cost(by_taps) ? Method::kScan : by_taps;
+  }
+
+  // A pass can divide as it writes, by one number for all its lanes. The transpose of a sum must
+  // divide first, unless the divisor is constant.
+  void place_division(Vectorization vectorization, std::vector<Step>& steps) const {
+    const bool is_constant = problem_.divisor_rule == Divisor::kConstant;
+    if (!adds(problem_) || (is_constant && problem_.divisor == 1)) return;
+    // A direct pass of one tap has less overhead, but needs whole vectors.
+    const bool is_direct = is_constant && vectorization != Vectorization::kRows;
+    const Step division{.method = is_direct ? Method::kDirect : Method::kDivide, .divides = true};
+    const Geometry& geometry = problem_.geometry;
+    if (problem_.op == Op::kSpread) {
+      const bool expands = geometry.in_pixels() > 2 * geometry.out_pixels();
+      if (!is_constant || expands) return void(steps.insert(steps.begin(), division));
+    } else if (!is_constant) {
+      const bool lanes_differ = vectorization == Vectorization::kRows &&
+                                (steps.size() > 1 || steps[0].method == Method::kDoubling);
+      const bool needs_many_boxes = steps.size() > 1 && has_adaptive_axis(problem_);
+      if (lanes_differ || needs_many_boxes) return steps.push_back(division);
+    }
+    steps.back().divides = true;
+  }
+
+  bool screens_tiles(const std::vector<Step>& steps) const {
+    if (problem_.op != Op::kExtremum || !is_float(problem_.dtype)) return false;
+    double merges = 0, results = 1;  // per source
+    for (const Step& step : steps) {
+      double taps = 1;
+      for (int a = step.first_axis; a <= step.last_axis; ++a) {
+        results *= double(maps_[a].results()) / double(greater(1, maps_[a].sources()));
+        taps *= double(maps_[a].max_taps());
+      }
+      merges += results * (taps - 1);
+    }
+    return merges >= kMinScreenedMerges;
+  }
+
+  // Of all axes at once and one at a time, whether the former takes fewer cycles for each pixel.
+  bool is_faster_in_one_pass(const std::vector<Step>& steps) const {
+    double pixels = 1, separate = 0;
+    for (const Step& step : steps) {
+      const AxisMap& map = maps_[step.first_axis];
+      pixels *= double(map.results()) / double(greater(1, map.sources()));
+      separate += pixels * cycles_per_result(problem_, step.method, {&map, 1});
+    }
+    return pixels * cycles_per_result(problem_, Method::kDirect, maps_) < separate;
+  }
+
+  PoolingPlan planned(Vectorization vectorization, std::vector<Step> steps) const {
+    const int run = plain_run(problem_, std::ssize(steps));
+    place_division(vectorization, steps);
+    const Schedule schedule{problem_, layout_, vectorization, steps, run, screens_tiles(steps)};
+    const TileRules rules{.lanes = vectorization == Vectorization::kPieces ? layout_.lanes : 1,
+                          .channel_unit = lesser(layout_.lanes, problem_.geometry.inner)};
+    return {schedule, Tiling(problem_, rules, cost_model(schedule))};
+  }
+
+  const Problem problem_;
+  const LaneLayout layout_;
+  const AxisMaps maps_;
+  std::vector<int> pooled_;  // from the last
+};
+
+const char* name_of(Method method) {
   switch (method) {
-    case PassSpec::kDirect:
+    case Method::kDirect:
       return "direct";
-    case PassSpec::kScan:
+    case Method::kTable:
+      return "table";
+    case Method::kScan:
       return "scan";
-    case PassSpec::kWalk:
-      return "walk";
-    case PassSpec::kGatherGradient:
+    case Method::kGatherGradient:
       return "gather gradient";
+    case Method::kDoubling:
+      return "doubling";
+    case Method::kDivide:
+      return "divide";
+  }
+  __builtin_unreachable();
+}
+
+const char* name_of(Vectorization vectorization) {
+  switch (vectorization) {
+    case Vectorization::kChannels:
+      return "channels";
+    case Vectorization::kPieces:
+      return "pieces";
+    case Vectorization::kRows:
+      return "rows";
   }
   __builtin_unreachable();
 }
 
 }  // namespace
 
-PoolingPlan::PoolingPlan(const Problem& problem, Machine machine)
-    : layout(lane_layout(problem.op, problem.dtype, machine)),
-      geometry(problem.writes_input_shape()
-                   ? problem.geometry
-                   : factored(problem.geometry, problem.geometry.inner < layout.lanes
-                                                    ? kMaxTransposedRun
-                                                    : kMaxDirectTaps)),
-      maps(axis_maps(geometry, problem.writes_input_shape())),
-      windows(axis_maps(geometry, false)),
-      source_pitches(pitches_of((problem.writes_input_shape() ? out_shape : in_shape)(geometry))),
-      result_pitches(pitches_of((problem.writes_input_shape() ? in_shape : out_shape)(geometry))),
-      transposes(geometry.inner < layout.lanes),
-      tiling(choose_tiling(problem)) {}
-
-// All axes in one pass, or one at a time from the last, which keeps the row-major tie rule.
-void PoolingPlan::choose_steps(const Problem& problem) {
-  double separate_cost = 0, max_taps = 1, results = 1;
-  for (const AxisMap& map : maps) results *= double(greater(1, map.sources()));
-  for (int a = kMaxAxes - 1; a >= 0; --a) {
-    const AxisMap& map = maps[a];
-    if (map.axis.is_identity()) continue;
-    results *= double(map.results()) / double(greater(1, map.sources()));
-    max_taps *= double(map.max_taps());
-    separate_cost += results * (std::min(mean_taps(map), scan_cost(map)) + kPassCost);
-    const bool scans = scan_cost(map) < mean_taps(map);
-    steps[step_count++] = {scans ? PassSpec::kScan : PassSpec::kDirect, a, a};
-  }
-  const double joint_cost = results * (mean_taps(maps) + kPassCost);
-  if (problem.op == Op::kScatter) {
-    steps[0] = {PassSpec::kGatherGradient, 0, kMaxAxes - 1}, step_count = 1;
-  } else if (step_count == 0 || (joint_cost < separate_cost && max_taps <= kMaxDirectTaps)) {
-    steps[0] = {PassSpec::kDirect, 0, kMaxAxes - 1}, step_count = 1;
-  }
+PoolingPlan plan_pooling(const Problem& call, Machine machine) {
+  const Problem problem = normalized(call);
+  const int lanes = lane_layout(problem.op, problem.dtype, machine).lanes;
+  const Problem split = problem.op == Op::kScatter ? problem : factored(problem, lanes);
+  std::optional<PoolingPlan> best;
+  Planner(split, machine).improve(best);
+  if (split != problem && problem.geometry.inner < lanes) Planner(problem, machine).improve(best);
+  return *best;
 }
 
-Tiling PoolingPlan::choose_tiling(const Problem& problem) {
-  choose_steps(problem);
-  const int bytes = size_of(problem.dtype);
-  const bool spreads = problem.op == Op::kSpread;
-  const TileCosts in_place{
-      .element_bytes = bytes, .channel_unit = layout.lanes, .halo_weight = kLoadedHaloWeight};
-  TileCosts costs = in_place;
-  if (transposes) {
-    costs = {bytes, layout.lanes, int(geometry.inner), bytes, bytes + problem.has_offsets()};
-  }
-  if (spreads) costs.source_bytes += layout.partial_bytes;
-  if (step_count > 1) costs.between_bytes = layout.partial_bytes * (step_count - 1);
-  if (spreads || step_count > 1 || steps[0].method == PassSpec::kScan) costs.halo_weight = 1;
-  const Tiling tiling(maps, geometry.outer, geometry.inner, costs);
-
-  bool is_unwieldy = tiling.scratch_bytes() > kMaxScratchBytes;
-  for (const AxisMap& map : maps) is_unwieldy |= map.max_taps() > kMaxTapsInARun;
-  const double visits = mean_taps(maps) * double(geometry.out_pixels());
-  if (!is_unwieldy || problem.writes_input_shape() || visits > 16 * double(geometry.in_pixels())) {
-    return tiling;
-  }
-  transposes = false;
-  steps[0] = {PassSpec::kWalk, 0, kMaxAxes - 1}, step_count = 1;
-  return {maps, geometry.outer, geometry.inner, in_place};
-}
-
-std::string to_string(const PoolingPlan& plan) {
+std::string to_string(const Schedule& schedule) {
   std::string text;
-  for (int i = 0; i < plan.step_count; ++i) {
-    text += (i > 0 ? " + " : "") + std::string(name_of(plan.steps[i].method));
+  for (const Step& step : schedule.steps) {
+    text += text.empty() ? "" : " + ";
+    text += step.transposes_rows ? "transposed " : "";
+    text += name_of(step.last_axis < 0 ? Method::kDivide : step.method);
+    if (step.first_axis == step.last_axis) text += std::string(" ") + "DHW"[step.first_axis];
   }
-  return text + (plan.transposes ? ", transposed" : "");
+  return text + " over " + name_of(schedule.vectorization);
 }
 
 }  // namespace jaxpool::cpu

@@ -1,39 +1,32 @@
-// Chooses how to pool, from properties of the geometry alone.
+// Chooses the passes of extrema, sums and the gradients that suit vectors.
 #pragma once
 
 #include <string>
 
-#include "common/problem.h"
-#include "cpu/plan/pass_plan.h"
+#include "cpu/plan/steps.h"
 #include "cpu/plan/tiling.h"
 
 namespace jaxpool::cpu {
 
-struct PoolingPlan {
-  PoolingPlan(const Problem& problem, Machine machine);
-
-  // Pools the axes from `first_axis` to `last_axis`.
-  struct Step {
-    PassSpec::Method method;
-    int first_axis, last_axis;
-  };
-
+// What every tile goes through.
+struct Schedule {
+  // The call's own, but a long global axis may be factored, and equal divisors are a constant.
+  Problem problem;
   LaneLayout layout;
-  Geometry geometry;
-  AxisMaps maps, windows;  // the latter forward, whichever way the op goes
-  Dims source_pitches, result_pitches;
-  // With too few channels to fill a vector, lanes hold different pieces of the array instead, which
-  // are transposed into scratch and back.
-  bool transposes;
-  Step steps[kMaxAxes];
-  int step_count = 0;
-  Tiling tiling;
-
- private:
-  void choose_steps(const Problem& problem);
-  Tiling choose_tiling(const Problem& problem);
+  Vectorization vectorization;
+  std::vector<Step> steps;
+  int plain_run;       // how many terms a pass may add before it must compensate for rounding
+  bool screens_tiles;  // for elements that the faster kernels of an extremum cannot take
 };
 
-std::string to_string(const PoolingPlan& plan);
+struct PoolingPlan {
+  Schedule schedule;
+  Tiling tiling;
+};
+
+// Tries the schedules that suit the problem, and returns the one with the least estimated time.
+PoolingPlan plan_pooling(const Problem& problem, Machine machine);
+
+std::string to_string(const Schedule& schedule);
 
 }  // namespace jaxpool::cpu

@@ -1,6 +1,8 @@
-// Cuts a result into tiles: the tasks that threads share, each small enough to stay in a cache.
-// The cut depends on the geometry alone, so results do not depend on the number of threads.
+// Cuts a result into tiles: the tasks that threads share, each small enough to stay in a cache if
+// the windows allow it.
 #pragma once
+
+#include <functional>
 
 #include "cpu/plan/axis_map.h"
 #include "cpu/plan/layout.h"
@@ -38,46 +40,69 @@ struct Tile {
   }
 };
 
-// What a kernel family needs of a tile.
-struct TileCosts {
-  int element_bytes;
-  int lanes = 1;  // how many pieces share a vector
-  int channel_unit = 1;
-  // Scratch bytes per source, per result, and per result of the last axis alone.
-  int source_bytes = 0, result_bytes = 0, between_bytes = 0;
-  double halo_weight = 1;  // what a source that two tiles need costs the second
+// A tile that is being considered.
+struct TileShape {
+  Dims sources, results;
+  int64_t source_run, result_run;  // how many elements of a piece are contiguous in the array
 };
+
+// What the kernels spend on one tile, besides moving it from and to memory.
+struct TileCosts {
+  double cycles = 0, scratch_bytes = 0;
+};
+using CostModel = std::function<TileCosts(const TileShape&)>;
+
+// What the kernels require of every tile.
+struct TileRules {
+  int lanes = 1;  // how many pieces share a vector
+  int64_t channel_unit = 1;
+};
+
+// The most scratch that all threads of a call may hold together.
+double scratch_limit(const Problem& problem);
+
+// How many threads have enough to do.
+int64_t useful_threads(const Problem& problem);
 
 class Tiling {
  public:
-  Tiling(const AxisMaps& maps, int64_t outer, int64_t inner, const TileCosts& costs);
+  // Searches for the tile size with the least estimated time.
+  Tiling(const Problem& problem, const TileRules& rules, const CostModel& model);
 
   int64_t count() const { return count_; }
   Tile operator[](int64_t index) const;  // may have no pieces, as all do past the last
-  double scratch_bytes() const { return scratch_bytes(size_); }
+
+  double cycles() const { return estimate_.cycles; }                // of the whole call
+  double scratch_bytes() const { return estimate_.scratch_bytes; }  // of the largest tile
 
  private:
-  struct Size {
-    int64_t lengths[kMaxAxes], channels;
-  };
+  // Along each dimension; the first counts vectors of pieces.
+  using Size = Dims;
+  // A size, as how many times each side has been doubled from the smallest.
+  using Levels = std::array<int, kDims>;
+
   // An axis as a head, `repeats` alike bands that may share a vector, and a tail.
   struct Cut {
     int64_t head, repeats, length, tail;
   };
 
   Cut cut(int axis, int64_t length) const;
-  double scratch_bytes(const Size& size) const;
-  double footprint(const Size& size) const;
-  double cost(const Size& size) const;
-  void shrink();
+  int64_t channel_blocks(int64_t channels) const;
+  int64_t max_vectors(const Size& size) const;
+  Size size_at(const Levels& levels, const Levels& top) const;
+  TileShape with_runs(const Dims& sources, const Dims& results) const;
+  TileShape largest_tile(const Size& size) const;
+  TileCosts estimate(const Size& size, const Problem& problem, const CostModel& model) const;
+  void search(const Problem& problem, const CostModel& model);
 
   AxisMaps maps_;
   int64_t outer_, inner_;
-  TileCosts costs_;
+  TileRules rules_;
   bool shares_lanes_;  // among the bands of one image
   Size size_;
+  TileCosts estimate_;
   Cut cuts_[kMaxAxes];
-  int64_t slots_[kMaxAxes], channel_blocks_, pieces_per_tile_, count_;
+  int64_t slots_[kMaxAxes], count_;
 };
 
 }  // namespace jaxpool::cpu

@@ -14,14 +14,18 @@ struct Prefetcher {
   __attribute__((always_inline)) void step() { fetch(pace); }
 
   __attribute__((always_inline)) void fetch(int64_t bytes) {
-    for (due += bytes; due > 0; due -= 64, current.first += 64) {
+    for (due += bytes; due > 0; due -= kBurst, current.first += kBurst) {
+      asm("" : "+r"(due));  // or GCC works out the number of trips, which is mostly 1
       if (current.first >= current.end) [[unlikely]] {
         if (next == last) return void(due = pace = 0);
         current = *next++;
       }
       __builtin_prefetch(reinterpret_cast<const void*>(current.first), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(current.first + kBurst / 2), 0, 2);
     }
   }
+
+  static constexpr int kBurst = 128;  // two cache lines
 
   Bytes current{};
   const Bytes *next = nullptr, *last = nullptr;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/geometry.h"
+#include "cpu/runtime/huge_pages.h"
 #include "cpu/tuning.h"
 
 namespace jaxpool::cpu {
@@ -18,6 +19,8 @@ class Scratch {
     if (capacity_ > kMaxKeptScratch) lines_.reset(), capacity_ = 0;
   }
 
+  static int64_t capacity() { return capacity_; }
+
   // Space for `bytes` more, as a distance from `data`.
   int64_t claim(int64_t bytes) {
     return std::exchange(used_, used_ + ceil_div(bytes, sizeof(Line)) * int64_t{sizeof(Line)});
@@ -28,6 +31,7 @@ class Scratch {
     if (used_ > capacity_) {
       lines_.reset(), capacity_ = 0;
       lines_.reset(new Line[used_ / sizeof(Line)]), capacity_ = used_;
+      ask_for_huge_pages(lines_.get(), capacity_);
     }
     return reinterpret_cast<char*>(lines_.get());
   }

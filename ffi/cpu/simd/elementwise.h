@@ -29,6 +29,26 @@ struct Converter {
     }
   }
 
+  template <Storage kReads>
+  static void divide(const void* source, void* result, int64_t count, const int32_t* divisors,
+                     double factor) {
+    // Arrays of fewer elements aside, the last vector overlaps the one before it.
+    for (int64_t next = 0; next < count; next += kLanes) {
+      const int64_t i = greater(0, lesser(next, count - kLanes));
+      const auto taps = load<Vec<int32_t, kLanes>>(divisors + i);
+      const auto divisor = __builtin_convertvector(taps, Vec<Number>) * Number(factor);
+      if constexpr (kReads == kElements) {
+        const auto bits = load_some<Vec<Word>>(static_cast<const Bits*>(source) + i, count - i);
+        store_some(static_cast<Word*>(result) + i, Vec<Word>(Format::widen(bits) / divisor),
+                   count - i);
+      } else {
+        const auto sums = load_some<Vec<Word>>(static_cast<const Word*>(source) + i, count - i);
+        store_some(static_cast<Bits*>(result) + i, Format::narrow(Vec<Number>(sums) / divisor),
+                   count - i);
+      }
+    }
+  }
+
   static void activate(Activation activation, void* elements, void* offsets, int offset_bytes,
                        int64_t count) {
     const bool is_capped = activation == Activation::kRelu6;
@@ -47,6 +67,23 @@ struct Converter {
     }
   }
 };
+
+template <class Order>
+bool is_ordinary(const void* elements, int64_t count) {
+  using Lanes = typename Order::Lanes;
+  constexpr int kLanes = kLanesOf<Lanes>;
+  const auto* bits = static_cast<const typename Order::Bits*>(elements);
+  const Lanes last = load_some<Lanes>(bits + greater(0, count - kLanes), count);
+  Lanes found = Order::is_odd(last, last);
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    found |= Order::is_odd(load<Lanes>(bits + i), load<Lanes>(bits + i + kLanes)) |
+             Order::is_odd(load<Lanes>(bits + i + 2 * kLanes), load<Lanes>(bits + i + 3 * kLanes));
+  }
+  for (; i + kLanes < count; i += kLanes) found |= Order::is_odd(load<Lanes>(bits + i), last);
+  return all_merged(Vec<uint64_t>(found), [](auto a, auto b) JAXPOOL_INLINE { return a | b; })[0] ==
+         0;
+}
 
 template <class Offset>
 void decode_offsets(const Decoding& shared_decoding, const Offset* offsets, uint32_t* positions,

@@ -29,8 +29,8 @@ struct Byte {
   static JAXPOOL_INLINE Words narrow(Vec<int32_t> numbers) { return Words(numbers); }
 };
 
-// A float of 8 or 16 bits. Sums take twice as many at once as a vector holds floats, in whatever
-// order of lanes is cheapest.
+// A float of 8 or 16 bits. Sums take twice as many at once as a vector holds floats: a *pair*, in
+// whatever order of lanes is cheapest, or two *halves*, in the order of memory.
 template <class Format, class Stored>
 struct Short {
   using Bits = Stored;
@@ -42,6 +42,14 @@ struct Short {
   }
   static JAXPOOL_INLINE Vec<uint16_t> narrow_pair(const Floats (&pair)[2]) {
     return Vec<uint16_t>(Format::narrow(pair[0]) | Format::narrow(pair[1]) << 16);
+  }
+
+  static JAXPOOL_INLINE void widen_halves(Vec<uint16_t> bits, Floats (&halves)[2]) {
+    halves[0] = Format::widen(resize<uint32_t>(half<0>(bits)));
+    halves[1] = Format::widen(resize<uint32_t>(half<1>(bits)));
+  }
+  static JAXPOOL_INLINE Vec<uint16_t> narrow_halves(const Floats (&halves)[2]) {
+    return pack(Format::narrow(halves[0]), Format::narrow(halves[1]));
   }
 };
 
@@ -109,6 +117,13 @@ struct Float16 : Short<Float16, uint16_t> {
   }
   static JAXPOOL_INLINE Vec<uint16_t> narrow_pair(const Floats (&pair)[2]) {
     return concatenate(down(pair[0]), down(pair[1]));
+  }
+
+  static JAXPOOL_INLINE void widen_halves(Vec<uint16_t> bits, Floats (&halves)[2]) {
+    widen_pair(bits, halves);
+  }
+  static JAXPOOL_INLINE Vec<uint16_t> narrow_halves(const Floats (&halves)[2]) {
+    return narrow_pair(halves);
   }
 
  private:

@@ -1,10 +1,11 @@
 // The table of one instruction set's kernels. CMake compiles this file once for each.
 #include "cpu/kernels.h"
 
+#include "cpu/simd/direct.h"
 #include "cpu/simd/elementwise.h"
-#include "cpu/simd/passes.h"
 #include "cpu/simd/regions.h"
 #include "cpu/simd/rows.h"
+#include "cpu/simd/scan.h"
 #include "cpu/simd/staging.h"
 #include "cpu/simd/transpose.h"
 
@@ -14,17 +15,19 @@
 namespace jaxpool::cpu::JAXPOOL_ISA {
 namespace {
 
-template <class R>
+// Narrow passes are rare, so reducers with the same partial results share them.
+template <class R, class Narrow = R>
 constexpr Reduction kReduction = {
-    .layout = {kLanesOf<typename R::Lanes>,
-               sizeof(typename R::Partial) / kLanesOf<typename R::Lanes>},
+    .layout = {kLanesOf<typename R::Lanes>, R::kPartialBytes, 1 + R::kHasOffsets},
     .direct = {{direct<R, kElements, kElements>, direct<R, kElements, kPartials>},
                {direct<R, kPartials, kElements>, direct<R, kPartials, kPartials>}},
     .scan = {{scan<R, kElements, kElements>, scan<R, kElements, kPartials>},
              {scan<R, kPartials, kElements>, scan<R, kPartials, kPartials>}},
-    .walk = walk<R>,
+    .narrow_scan = {narrow_scan<Narrow, kElements>, narrow_scan<Narrow, kPartials>},
     .gather_gradient = {},
     .whole_rows = {},
+    .is_ordinary = {},
+    .ordinary = {},
 };
 
 template <class Format>
@@ -36,64 +39,78 @@ constexpr Reduction kFloatSum = [] {
   return sum;
 }();
 
-template <template <class> class R, class Order>
+template <template <class> class R, class Order, class Ordinary = void>
 constexpr Reduction kExtremum = [] {
   Reduction extremum = kReduction<R<Order>>;
   extremum.whole_rows[0] = row_extrema<Order>;
+  if constexpr (!std::is_void_v<Ordinary> && !R<Order>::kHasOffsets) {  // offsets dwarf the gain
+    extremum.is_ordinary = is_ordinary<Ordinary>;
+    extremum.ordinary = &kReduction<R<Ordinary>, R<Order>>;
+  }
   return extremum;
 }();
 
-// These tables are in the order of DType. `describe` has refused what is missing from them.
-template <template <class> class R>
-constexpr const Reduction* kExtrema[] = {
-    &kExtremum<R, FloatOrder<double>>,
-    &kExtremum<R, FloatOrder<float>>,
-    &kExtremum<R, ShortFloatOrder<uint16_t>>,
-    &kExtremum<R, ShortFloatOrder<uint16_t>>,
-    &kExtremum<R, ShortFloatOrder<uint8_t>>,
-    &kExtremum<R, ShortFloatOrder<uint8_t>>,
-    &kExtremum<R, IntegerOrder<uint8_t, int16_t>>,
-    &kExtremum<R, IntegerOrder<uint8_t, int16_t>>,
-    &kExtremum<R, IntegerOrder<uint32_t, int32_t>>,
-};
+// `describe` has refused the dtypes that these functions leave out.
+template <template <class> class R, class ByteKey>
+const Reduction& extremum(DType dtype) {
+  if (dtype == DType::kF64) return kExtremum<R, FloatOrder<double>>;
+  if (dtype == DType::kF32) return kExtremum<R, FloatOrder<float>, OrdinaryFloatOrder>;
+  if (dtype == DType::kI32) return kExtremum<R, IntegerOrder<uint32_t, int32_t>>;
+  if (!is_float(dtype)) return kExtremum<R, IntegerOrder<uint8_t, ByteKey>>;
+  if (size_of(dtype) == 2) return kExtremum<R, ShortFloatOrder<uint16_t>, OrdinaryShortFloatOrder>;
+  return kExtremum<R, ShortFloatOrder<uint8_t>>;
+}
 
-constexpr const Reduction* kSums[] = {
-    &kFloatSum<Native<double>>,
-    &kFloatSum<Native<float>>,
-    &kFloatSum<BFloat16>,
-    &kFloatSum<Float16>,
-    &kFloatSum<Float8E4M3FN>,
-    &kFloatSum<Float8E5M2>,
-    nullptr,
-    nullptr,
-    &kReduction<Sum<Native<uint32_t>>>,  // which wraps around, as int32 must
-};
-
-template <class... Format>
-constexpr Conversions kConversionsOf[] = {
-    {Converter<Format>::widen, Converter<Format>::narrow, Converter<Format>::activate}...};
+template <class Use>
+const auto& with_float_format(DType dtype, Use use) {
+  if (dtype == DType::kF64) return use(Native<double>{});
+  if (dtype == DType::kF32) return use(Native<float>{});
+  if (dtype == DType::kBF16) return use(BFloat16{});
+  if (dtype == DType::kF16) return use(Float16{});
+  return dtype == DType::kF8E4M3FN ? use(Float8E4M3FN{}) : use(Float8E5M2{});
+}
 
 const Reduction& reduction(Op op, DType dtype) {
-  return *(op == Op::kExtremum          ? kExtrema<Extremum>
-           : op == Op::kExtremumOffsets ? kExtrema<ArgExtremum>
-                                        : kSums)[int(dtype)];
+  if (op == Op::kExtremum) return extremum<Extremum, uint8_t>(dtype);
+  if (op == Op::kExtremumOffsets) return extremum<ArgExtremum, int16_t>(dtype);
+  if (dtype == DType::kI32) return kReduction<Sum<Native<uint32_t>>>;  // wraps around, as it must
+  return with_float_format(dtype, []<class Format>(Format) -> auto& { return kFloatSum<Format>; });
 }
+
+template <class Format>
+constexpr Conversions kConversions = [] {
+  using C = Converter<Format>;
+  Conversions conversions{C::widen, C::narrow, C::activate, {}};
+  if constexpr (std::is_floating_point_v<typename Format::Number>) {
+    conversions.divide[kElements] = C::template divide<kElements>;
+    conversions.divide[kPartials] = C::template divide<kPartials>;
+  }
+  return conversions;
+}();
 
 const Conversions& conversions(DType dtype) {
-  return kConversionsOf<Native<double>, Native<float>, BFloat16, Float16, Float8E4M3FN, Float8E5M2,
-                        Byte<int8_t>, Byte<uint8_t>, Native<int32_t>>[int(dtype)];
+  if (dtype == DType::kI8) return kConversions<Byte<int8_t>>;
+  if (dtype == DType::kU8) return kConversions<Byte<uint8_t>>;
+  if (dtype == DType::kI32) return kConversions<Native<int32_t>>;
+  return with_float_format(dtype,
+                           []<class Format>(Format) -> auto& { return kConversions<Format>; });
 }
 
-template <int kLanes = kVectorBytes / 2, int kBytes = kVectorBytes / kLanes>
-Transposes transposes(int element_bytes, int lanes) {
+template <int kLanes = kVectorBytes, int kBytes = kVectorBytes / kLanes>
+Transposes fitting_transposes(int element_bytes, int lanes) {
   if constexpr (kLanes > kVectorBytes / 8) {
-    if (lanes < kLanes) return transposes<kLanes / 2>(element_bytes, lanes);
+    if (lanes < kLanes) return fitting_transposes<kLanes / 2>(element_bytes, lanes);
   }
   if constexpr (kBytes > 1) {
-    if (element_bytes < kBytes) return transposes<kLanes, kBytes / 2>(element_bytes, lanes);
+    if (element_bytes < kBytes) return fitting_transposes<kLanes, kBytes / 2>(element_bytes, lanes);
   }
   using Chosen = Transposer<Unsigned<kBytes>, kLanes>;
   return {Chosen::transpose_in, Chosen::transpose_out};
+}
+
+Transposes transposes(int element_bytes, int lanes) {
+  if (element_bytes * lanes <= kVectorBytes) return fitting_transposes(element_bytes, lanes);
+  return {DoubleTransposer<uint32_t>::transpose_in, DoubleTransposer<uint32_t>::transpose_out};
 }
 
 void decode_any_offsets(const Decoding& decoding, const void* offsets, uint32_t* positions,
@@ -105,7 +122,7 @@ void decode_any_offsets(const Decoding& decoding, const void* offsets, uint32_t*
 }  // namespace
 
 extern const InstructionSet kKernels = {
-    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,      conversions, transposes<>,
+    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,      conversions, transposes,
     decode_any_offsets,        region_kernel,  staging_kernels};
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

@@ -1,10 +1,12 @@
 // What is computed over a window, apart from how a kernel walks it. A reducer provides
 //   Bits, Lanes                an element as stored, and a vector of them as loaded
 //   lift(lanes), lower(partial)    from elements to a Partial and back
+//   load_partial(view, at), store_partial(view, at, partial)
 //   nothing()                  the Partial of an empty window
 //   merge(earlier, later)
 //   shifted(partial, by)       the same Partial with its offsets moved
 //   divided(partial, divisor)
+// `lift` and `lower` may permute lanes, unless they are asked to keep them in order.
 #pragma once
 
 #include <limits>
@@ -118,15 +120,55 @@ struct ShortFloatOrder {
   Keys negative_zero_, nan_;
 };
 
+// The same orders, for elements that `is_odd` has cleared.
+
+struct OrdinaryFloatOrder : FloatOrder<float> {
+  using FloatOrder::FloatOrder;
+
+  static JAXPOOL_INLINE Lanes is_odd(Lanes a, Lanes b) {
+    return Lanes((Keys(a) != Keys(a)) | (Keys(b) != Keys(b)));
+  }
+  JAXPOOL_INLINE Keys greatest(Keys earlier, Keys later) const {
+    return later > earlier ? later : earlier;
+  }
+};
+
+struct OrdinaryShortFloatOrder : ShortFloatOrder<uint16_t> {
+  using ShortFloatOrder::ShortFloatOrder;
+
+  static JAXPOOL_INLINE Lanes is_odd(Lanes a, Lanes b) {
+    const Keys least = Keys(a) < Keys(b) ? Keys(a) : Keys(b);
+    return Lanes(least == INT16_MIN);  // the bits of -0
+  }
+  JAXPOOL_INLINE Keys greatest(Keys earlier, Keys later) const {
+    return later > earlier ? later : earlier;
+  }
+};
+
 template <class Order>
 struct Extremum : Order {
   using Order::Order;
   using typename Order::Lanes;
   using Partial = typename Order::Keys;
-  static constexpr bool kHasOffsets = false;
+  static constexpr bool kHasOffsets = false, kRounds = false;
+  static constexpr int kPartialBytes = sizeof(LaneOf<Lanes>);
 
-  JAXPOOL_INLINE Partial lift(Lanes bits) const { return this->template encode<false>(bits); }
-  JAXPOOL_INLINE Lanes lower(Partial partial) const { return this->decode(partial); }
+  template <bool kInOrder = false>
+  JAXPOOL_INLINE Partial lift(Lanes bits) const {
+    return this->template encode<false>(bits);
+  }
+  template <bool kInOrder = false>
+  JAXPOOL_INLINE Lanes lower(Partial partial) const {
+    return this->decode(partial);
+  }
+
+  static JAXPOOL_INLINE Partial load_partial(View view, int64_t at) {
+    return load<Partial>(view.values + at * kPartialBytes);
+  }
+  static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial) {
+    store(view.values + at * kPartialBytes, partial);
+  }
+
   JAXPOOL_INLINE Partial nothing() const { return this->lowest(); }
   JAXPOOL_INLINE Partial merge(Partial earlier, Partial later) const {
     return this->greatest(earlier, later);
@@ -139,18 +181,33 @@ struct Extremum : Order {
 template <class Order>
 struct ArgExtremum : Order {
   using Order::Order;
-  using typename Order::Lanes;
-  static constexpr bool kHasOffsets = true;
+  using typename Order::Keys, typename Order::Lanes;
+  static constexpr bool kHasOffsets = true, kRounds = false;
+  static constexpr int kPartialBytes = sizeof(LaneOf<Lanes>);
 
   struct Partial {
-    typename Order::Keys keys;
+    Keys keys;
     Lanes offsets;
   };
 
+  template <bool kInOrder = false>
   JAXPOOL_INLINE Partial lift(Lanes bits) const {
     return {this->template encode<true>(bits), Lanes{}};
   }
-  JAXPOOL_INLINE Lanes lower(Partial partial) const { return this->decode(partial.keys); }
+  template <bool kInOrder = false>
+  JAXPOOL_INLINE Lanes lower(Partial partial) const {
+    return this->decode(partial.keys);
+  }
+
+  static JAXPOOL_INLINE Partial load_partial(View view, int64_t at) {
+    return {load<Keys>(view.values + at * kPartialBytes),
+            load<Lanes>(view.offsets + at * kPartialBytes)};
+  }
+  static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial) {
+    store(view.values + at * kPartialBytes, partial.keys);
+    store(view.offsets + at * kPartialBytes, partial.offsets);
+  }
+
   JAXPOOL_INLINE Partial nothing() const { return {this->lowest(), ~Lanes{}}; }
   JAXPOOL_INLINE Partial merge(Partial earlier, Partial later) const {
     const auto wins = this->beats(later.keys, earlier.keys);
@@ -168,7 +225,8 @@ struct Sum {
   using Number = typename Format::Number;
   static constexpr int kParts = sizeof(Bits) < 4 ? 2 : 1;
   using Lanes = Vec<Unsigned<sizeof(Number) / kParts>>;
-  static constexpr bool kHasOffsets = false;
+  static constexpr bool kHasOffsets = false, kRounds = std::is_floating_point_v<Number>;
+  static constexpr int kPartialBytes = sizeof(Number);
 
   struct Partial {
     Vec<Number> totals[kParts];
@@ -176,22 +234,44 @@ struct Sum {
 
   explicit Sum(const Operands&) {}
 
+  template <bool kInOrder = false>
   static JAXPOOL_INLINE Partial lift(Lanes bits) {
     Partial partial;
-    if constexpr (kParts == 2) {
-      Format::widen_pair(bits, partial.totals);
-    } else {
+    if constexpr (kParts == 1) {
       partial.totals[0] = Format::widen(bits);
+    } else if constexpr (kInOrder) {
+      Format::widen_halves(bits, partial.totals);
+    } else {
+      Format::widen_pair(bits, partial.totals);
     }
     return partial;
   }
+  template <bool kInOrder = false>
   static JAXPOOL_INLINE Lanes lower(Partial partial) {
-    if constexpr (kParts == 2) {
-      return Format::narrow_pair(partial.totals);
-    } else {
+    if constexpr (kParts == 1) {
       return Format::narrow(partial.totals[0]);
+    } else if constexpr (kInOrder) {
+      return Format::narrow_halves(partial.totals);
+    } else {
+      return Format::narrow_pair(partial.totals);
     }
   }
+
+  static JAXPOOL_INLINE Partial load_partial(View view, int64_t at) {
+    Partial partial;
+    JAXPOOL_UNROLL
+    for (int i = 0; i < kParts; ++i) {
+      partial.totals[i] = load<Vec<Number>>(view.values + at * kPartialBytes + i * kVectorBytes);
+    }
+    return partial;
+  }
+  static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial) {
+    JAXPOOL_UNROLL
+    for (int i = 0; i < kParts; ++i) {
+      store(view.values + at * kPartialBytes + i * kVectorBytes, partial.totals[i]);
+    }
+  }
+
   static JAXPOOL_INLINE Partial nothing() { return {}; }
   static JAXPOOL_INLINE Partial merge(Partial earlier, Partial later) {
     JAXPOOL_UNROLL
@@ -202,12 +282,25 @@ struct Sum {
 
   // A true division, so that the mean of equal values is that value.
   static JAXPOOL_INLINE Partial divided(Partial partial, double divisor) {
-    if constexpr (std::is_floating_point_v<Number>) {
+    if constexpr (kRounds) {
       if (divisor == 1) return partial;
       JAXPOOL_UNROLL
       for (int i = 0; i < kParts; ++i) partial.totals[i] /= Number(divisor);
     }
     return partial;
+  }
+
+  // Adds `recent` to `settled`, and returns what rounding left out (Dekker's Fast2Sum). An infinite
+  // sum leaves nothing out.
+  static JAXPOOL_INLINE Partial settle(Partial& settled, Partial recent) {
+    JAXPOOL_UNROLL
+    for (int i = 0; i < kParts; ++i) {
+      const Vec<Number> total = settled.totals[i] + recent.totals[i];
+      const Vec<Number> error = recent.totals[i] - (total - settled.totals[i]);
+      settled.totals[i] = total;
+      recent.totals[i] = error - error == 0 ? error : Vec<Number>{};
+    }
+    return recent;
   }
 };
 

@@ -27,13 +27,29 @@ void row_extrema(const Operands& operands, int64_t rows, int64_t length, double)
   Lanes ramp{};
   for (int lane = 0; lane < kLanes; ++lane) ramp[lane] = LaneOf<Lanes>(lane);
 
-  const Bits* row = static_cast<const Bits*>(operands.source);
+  const Bits* row = reinterpret_cast<const Bits*>(operands.source.values);
   const auto keys = [&](int64_t at) JAXPOOL_INLINE {
     return order.template encode<true>(load_as<Lanes>(row + at));
   };
   // A block's last vector ends with it, and may overlap the one before.
   const auto last_of = [=](int64_t block) { return lesser(block + kBlock, length) - kLanes; };
   for (int64_t r = 0; r < rows; ++r, row += length) {
+    if (!operands.result.offsets) {
+      // Lanes meet out of order, which matters only if zeros of both signs tie.
+      Keys a = order.template encode<false>(load_as<Lanes>(row + length - kLanes)), b = a;
+      for (int64_t at = 0; at < length - kLanes; at += kLanes) {
+        fetch_beyond(row + at);
+        const Keys merged = greatest(a, order.template encode<false>(load_as<Lanes>(row + at)));
+        a = b, b = merged;
+      }
+      const Bits top = Bits(order.decode(all_merged(greatest(a, b), greatest))[0]);
+      Bits& result = reinterpret_cast<Bits*>(operands.result.values)[r] = top;
+      if (!is_float(operands.dtype) || Bits(top << 1) != 0) continue;
+      if (Bits(row[0] << 1) == 0) {  // as in a channel that ReLU has silenced
+        result = row[0];
+        continue;
+      }
+    }
     Keys best = order.lowest();
     int64_t winner = 0;
     for (int64_t block = 0; block < length; block += kBlock) {
@@ -55,9 +71,9 @@ void row_extrema(const Operands& operands, int64_t rows, int64_t length, double)
       first = order.beats(best, keys(winner + at)) ? first : ramp + LaneOf<Lanes>(at);
     }
     winner += all_merged(first, least)[0];
-    static_cast<Bits*>(operands.result)[r] = row[winner];
-    if (!operands.offsets) continue;
-    visit_offsets(operands.offsets, operands.offset_bytes,
+    reinterpret_cast<Bits*>(operands.result.values)[r] = row[winner];
+    if (!operands.result.offsets) continue;
+    visit_offsets(operands.result.offsets, operands.offset_bytes,
                   [&]<class Offset>(Offset* offsets) { offsets[r] = Offset(winner); });
   }
 }
@@ -77,7 +93,7 @@ struct RowSums {
     Lanes is_new{};
     for (int64_t lane = body + kLanes - length; lane < kLanes; ++lane) is_new[lane] = ~is_new[lane];
 
-    const Bits* row = static_cast<const Bits*>(operands.source);
+    const Bits* row = reinterpret_cast<const Bits*>(operands.source.values);
     for (int64_t first = 0; first < rows; first += kRows) {
       Number totals[kRows] = {};
       for (int r = 0; r < kRows && first + r < rows; ++r, row += length) {
@@ -88,15 +104,16 @@ struct RowSums {
         totals[r] = add_up(row + done, body - done, last) + Number(blocks);
       }
       const auto means = load<Vec<Number>>(totals) / Number(divisor);
-      store_some(static_cast<Bits*>(operands.result) + first, Format::narrow(means), rows - first);
+      store_some(reinterpret_cast<Bits*>(operands.result.values) + first, Format::narrow(means),
+                 rows - first);
     }
   }
 
   static void spread(const Operands& operands, int64_t rows, int64_t length, double divisor) {
-    Bits* row = static_cast<Bits*>(operands.result);
+    Bits* row = reinterpret_cast<Bits*>(operands.result.values);
     for (int64_t first = 0; first < rows; first += kRows) {
-      const auto bits =
-          load_some<Words>(static_cast<const Bits*>(operands.source) + first, rows - first);
+      const auto bits = load_some<Words>(
+          reinterpret_cast<const Bits*>(operands.source.values) + first, rows - first);
       const Words shares = Format::narrow(Format::widen(bits) / Number(divisor));
       for (int r = 0; r < kRows && first + r < rows; ++r, row += length) {
         const auto share = splat<Vec<Bits, kLanes>>(Bits(shares[r]));
@@ -107,7 +124,7 @@ struct RowSums {
   }
 
  private:
-  static constexpr int64_t kBlock = 128 * kLanes;
+  static constexpr int64_t kBlock = (sizeof(Bits) < 4 ? 128 : 48) * kLanes;
 
   static JAXPOOL_INLINE Number add_up(const Bits* from, int64_t count,
                                       typename Reducer::Partial a) {

@@ -9,7 +9,8 @@
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
-template <class T, int kLanes>
+// Vectors lie `kPitch` elements apart.
+template <class T, int kLanes, int kPitch = kLanes>
 class Transposer {
  public:
   static void transpose_in(const void* array, const int64_t* rows, int64_t at, void* vectors,
@@ -18,7 +19,7 @@ class Transposer {
     T* to = static_cast<T*>(vectors);
     if (count < kColumns) {
       return for_each_element(count,
-                              [&](int r, int64_t i) { to[i * kLanes + r] = from[rows[r] + i]; });
+                              [&](int r, int64_t i) { to[i * kPitch + r] = from[rows[r] + i]; });
     }
     for_each_block(0, count, prefetcher, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
@@ -26,7 +27,7 @@ class Transposer {
       for (int r = 0; r < kRegisters; ++r) block[r] = join<kPieces>(from + i, rows + r);
       rotate<kRegisters>(block);
       JAXPOOL_UNROLL
-      for (int r = 0; r < kRegisters; ++r) store(to + i * kLanes + r * kWidth, block[r]);
+      for (int r = 0; r < kRegisters; ++r) store(to + i * kPitch + r * kRegisterPitch, block[r]);
     });
   }
 
@@ -36,7 +37,7 @@ class Transposer {
     T* to = static_cast<T*>(array) + at;
     if (count < kColumns) {
       return for_each_element(count,
-                              [&](int r, int64_t i) { to[rows[r] + i] = from[i * kLanes + r]; });
+                              [&](int r, int64_t i) { to[rows[r] + i] = from[i * kPitch + r]; });
     }
     const int64_t whole = kPieces > 1 ? count / kWidth * kWidth : 0;
     transpose_out_registers(to, rows, from, whole, prefetcher);
@@ -44,7 +45,7 @@ class Transposer {
       Register block[kRegisters];
       JAXPOOL_UNROLL
       for (int r = 0; r < kRegisters; ++r)
-        block[r] = load<Register>(from + i * kLanes + r * kWidth);
+        block[r] = load<Register>(from + i * kPitch + r * kRegisterPitch);
       rotate<kColumns>(block);
       JAXPOOL_UNROLL
       for (int r = 0; r < kRegisters; ++r) split<kPieces>(to + i, rows + r, block[r]);
@@ -55,6 +56,8 @@ class Transposer {
   static constexpr int kColumns = 16 / sizeof(T);
   static constexpr int kRegisters = kLanes < kColumns ? kLanes : kColumns;
   static constexpr int kPieces = kLanes / kRegisters, kWidth = kColumns * kPieces;
+  static constexpr int kRegisterPitch = kWidth / kLanes * kPitch;
+  static_assert(kPitch == kLanes || kWidth == kLanes);
   using Register = Vec<T, kWidth>;
 
   // Rows a power of two apart evict each other from the cache, so it pays to write a line at once.
@@ -63,7 +66,7 @@ class Transposer {
                                                      int64_t count, Prefetcher& shared) {
     int64_t vectors[kLanes];
     JAXPOOL_UNROLL
-    for (int i = 0; i < kLanes; ++i) vectors[i] = i * kLanes;
+    for (int i = 0; i < kLanes; ++i) vectors[i] = i * kPitch;
     Prefetcher prefetcher = shared;
     for (int64_t i = 0; i < count; i += kWidth) {
       for (int first = 0; first < kLanes; first += kRegisters) {
@@ -71,7 +74,7 @@ class Transposer {
         Register block[kRegisters];
         JAXPOOL_UNROLL
         for (int r = 0; r < kRegisters; ++r) {
-          block[r] = join<kPieces>(from + i * kLanes + first, vectors + r);
+          block[r] = join<kPieces>(from + i * kPitch + first, vectors + r);
         }
         rotate<kRegisters>(block);
         JAXPOOL_UNROLL
@@ -144,6 +147,28 @@ class Transposer {
       JAXPOOL_UNROLL
       for (int r = 0; r < kRegisters; ++r) block[r] = next[r];
       rotate<radix / 2>(block);
+    }
+  }
+};
+
+// Twice as many rows as a vector has lanes, as the sums of short floats have.
+template <class T>
+struct DoubleTransposer {
+  static constexpr int kHalf = kLanesOf<Vec<T>>;
+  using Half = Transposer<T, kHalf, 2 * kHalf>;
+
+  static void transpose_in(const void* array, const int64_t* rows, int64_t at, void* vectors,
+                           int64_t count, Prefetcher& prefetcher) {
+    for (const int first : {0, kHalf}) {
+      Half::transpose_in(array, rows + first, at, static_cast<T*>(vectors) + first, count,
+                         prefetcher);
+    }
+  }
+  static void transpose_out(void* array, const int64_t* rows, int64_t at, const void* vectors,
+                            int64_t count, Prefetcher& prefetcher) {
+    for (const int first : {0, kHalf}) {
+      Half::transpose_out(array, rows + first, at, static_cast<const T*>(vectors) + first, count,
+                          prefetcher);
     }
   }
 };

@@ -61,6 +61,12 @@ JAXPOOL_INLINE inline void store(void* address, V vector) {
 
 template <int kWhich, class V>
 JAXPOOL_INLINE inline Vec<LaneOf<V>, kLanesOf<V> / 2> half(V v) {
+#ifdef __AVX2__
+  // GCC would cross the halves with a shuffle, even for a vector that it has just loaded.
+  if constexpr (sizeof(V) == 32 && kWhich == 1) {
+    return Vec<LaneOf<V>, kLanesOf<V> / 2>(_mm256_extracti128_si256(__m256i(v), 1));
+  }
+#endif
   return [&]<size_t... i>(std::index_sequence<i...>) JAXPOOL_INLINE {
     return __builtin_shufflevector(v, v, (kWhich * sizeof...(i) + i)...);
   }(std::make_index_sequence<kLanesOf<V> / 2>());
@@ -135,6 +141,21 @@ JAXPOOL_INLINE inline Vec<To, kLanesOf<V>> resize(V v) {
   }
 #endif
   return __builtin_convertvector(v, Result);
+}
+
+// Two vectors of lanes that all fit 16 bits, as one.
+template <class V>
+JAXPOOL_INLINE inline Vec<uint16_t, 2 * kLanesOf<V>> pack(V low, V high) {
+  using Result = Vec<uint16_t, 2 * kLanesOf<V>>;
+#ifdef __AVX2__
+  if constexpr (sizeof(V) == 32) {
+    return Result(_mm256_permute4x64_epi64(_mm256_packus_epi32(__m256i(low), __m256i(high)), 0xd8));
+  }
+#endif
+#ifdef __SSE4_1__
+  if constexpr (sizeof(V) == 16) return Result(_mm_packus_epi32(__m128i(low), __m128i(high)));
+#endif
+  return concatenate(resize<uint16_t>(low), resize<uint16_t>(high));
 }
 
 // A vector V from and to narrower unsigned elements.

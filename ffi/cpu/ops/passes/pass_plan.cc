@@ -1,4 +1,4 @@
-#include "cpu/plan/pass_plan.h"
+#include "cpu/ops/passes/pass_plan.h"
 
 #include <algorithm>
 
@@ -15,15 +15,14 @@ PassPlan::Segment PassPlan::position(int a, int64_t i) const {
     const Run sources = map.at(result);
     segment.at.source = sources.count ? sources.first - role.first_source : 0;
     segment.taps.count = int32_t(sources.count);
-    if (spec_.method == PassSpec::kGatherGradient && sources.count) {
+    if (spec_.method == Method::kGatherGradient && sources.count) {
       const int64_t digit = (result - map.axis.start(sources.first)) / map.axis.dilation;
       segment.taps.digit = int32_t(digit);
       segment.taps.digit_limit = int32_t(lesser(digit, result / map.axis.dilation));
     }
-  } else if (role.divides) {
-    segment.taps.count = map.axis.taps(result).count > 0;
   }
-  if (role.divides) segment.divisor = map.axis.divisor(spec_.divisor_rule, result);
+  if (spec_.divisor_rule != Divisor::kConstant)
+    segment.divisor = map.axis.divisor(spec_.divisor_rule, result);
   return segment;
 }
 
@@ -31,11 +30,14 @@ void PassPlan::segment_axis(int a) {
   const PassAxis& role = spec_.axes[a];
   const AxisMap& map = *role.map;
   const int64_t size = spec_.shape[a + 1];
-  // Going backward at a long stride, neighbours are alike too, and they are better kept together.
-  const bool is_coarse = role.pools && map.period() >= kUnroll;
+  // Going backward at a long stride, neighbours are alike too, and they may make fewer segments.
+  const bool is_coarse =
+      role.pools && map.period() >= kUnroll && map.period() * map.period() > size;
+  const bool has_digits = spec_.method == Method::kGatherGradient;
   const int64_t period = role.pools && !is_coarse ? map.period() : 1;
   const IndexPair regular_step{role.pools ? map.shift() : 1, period};
-  const Run regular = role.pools || role.divides ? map.regular : Run{role.first_result, size};
+  const bool has_edges = role.pools || spec_.divisor_rule != Divisor::kConstant;
+  const Run regular = has_edges ? map.regular : Run{role.first_result, size};
   const int64_t regular_first = regular.first - role.first_result;
   const int64_t regular_end = lesser(size, regular_first + regular.count);
 
@@ -45,6 +47,8 @@ void PassPlan::segment_axis(int a) {
       Segment next = position(a, i);
       if (!is_coarse && i >= regular_first && i < regular_end) {
         next.loop = {ceil_div(regular_end - i, period), regular_step};
+      } else if (role.pools && period == 1 && !has_digits) {
+        next.loop = {lesser(size - i, map.identical_from(role.first_result + i)), {0, 1}};
       }
       if (next.taps.count == 0) next.at.source = next.loop.step.source = 0;
       i += next.loop.count * period;
@@ -68,23 +72,61 @@ void PassPlan::segment_axis(int a) {
   }
 }
 
-// Among elements, the last vector overlaps the one before it. Among partials it has its own place.
+// The last vector overlaps the one before it.
 void PassPlan::segment_channels() {
   const int lanes = kernels_->layout.lanes;
-  const int64_t channels = spec_.shape[kChannel], whole = channels / lanes * lanes;
+  const int64_t channels = spec_.shape[kChannel], last = greater(0, channels - lanes);
   auto& segments = segments_[kChannel];
-  if (whole > 0) segments.push_back({{}, {whole / lanes, {lanes, lanes}}, {}, 1, lanes});
-  if (whole == channels) return;
-  const auto last = [&](Storage storage) {
-    return storage == kPartials || spec_.method == PassSpec::kWalk ? whole : channels - lanes;
-  };
-  segments.push_back({{last(spec_.reads), last(spec_.writes)}, {}, {}, 1, int(channels - whole)});
+  if (channels >= lanes) segments.push_back({{}, {channels / lanes, {lanes, lanes}}, {}});
+  if (channels % lanes != 0) segments.push_back({{last, last}, {}, {}});
+}
+
+// Dilated windows are listed phase by phase, so that those which share taps come together.
+void PassPlan::list_windows(int a) {
+  const PassAxis& role = spec_.axes[a];
+  const AxisMap& map = *role.map;
+  const int64_t size = spec_.shape[a + 1], longest = max_block(spec_.method, map, size);
+  const int64_t phases = longest > 1 ? map.phases() : 1;
+  windows_.resize(size);
+  Window* window = windows_.data();
+  int64_t steps = size;  // one for each window, and for each further tap of a block's first
+  for (int64_t phase = 0; phase < lesser(phases, size); ++phase) {
+    int64_t block_first = 0, block_taps = 0;
+    map.for_each(
+        role.first_result + phase, ceil_div(size - phase, phases), phases,
+        [&](int64_t i, Run taps) {
+          int64_t first =
+              map.step == 1 ? taps.first - block_first : (taps.first - block_first) / map.step;
+          if (taps.count > 0 && first < block_taps && block_taps > 0 &&
+              blocks_.back().window_count < longest) {
+            ++blocks_.back().window_count;
+          } else {
+            block_first = taps.first, block_taps = taps.count, first = 0;
+            steps += greater(0, taps.count - 1);
+            blocks_.push_back({int32_t(taps.count ? taps.first - role.first_source : 0), 1});
+          }
+          *window++ = {int32_t(first), int32_t(first + taps.count), int32_t(i - role.first_result),
+                       spec_.divisor_of(a, i, taps.count)};
+        });
+  }
+
+  const LaneLayout layout = kernels_->layout;
+  pass_.axis_pitch = spec_.loop(a + 1).step;
+  pass_.tap_pitch = tap_pitches_[a], pass_.digit_weight = digit_weights_[a];
+  pass_.plain_run = spec_.plain_run;
+  pass_.channels = int(lesser(spec_.shape[kChannel], layout.lanes));
+  pass_.writes_partials = spec_.writes == kPartials;
+  if (phases == 1 && pass_.axis_pitch.result == pass_.channels) {
+    pass_.spilling_results = int32_t(size - ceil_div(layout.lanes, pass_.channels));
+  }
+  scratch_bytes_ = suffix_bytes(longest, is_narrow_, layout);
+  prefetch_steps_ = prefetch_steps_ / size * steps;
 }
 
 void PassPlan::list_taps(Box& box, TapShape shape) {
   box.tap_count = shape[0].count * shape[1].count * shape[2].count;
   if (box.tap_count == 0) return;
-  const bool is_gradient = spec_.method == PassSpec::kGatherGradient;
+  const bool is_gradient = spec_.method == Method::kGatherGradient;
   // Along the leading axis, the list of the longest window starts with that of any other.
   const auto* leading = std::ranges::find_if(spec_.axes, &PassAxis::pools);
   if (!is_gradient && leading != std::end(spec_.axes)) {
@@ -101,12 +143,12 @@ void PassPlan::list_taps(Box& box, TapShape shape) {
       const int64_t fall = map.step * map.axis.stride / map.axis.dilation;
       tap = lesser(shape[a].digit - tap * fall, shape[a].digit_limit);
     }
-    return uint32_t(tap) * pass_.digit_weight[a];
+    return uint32_t(tap) * digit_weights_[a];
   };
   for (int d = 0; d < shape[0].count; ++d) {
     for (int h = 0; h < shape[1].count; ++h) {
       for (int w = 0; w < shape[2].count; ++w) {
-        taps_.push_back({d * pass_.tap_pitch[0] + h * pass_.tap_pitch[1] + w * pass_.tap_pitch[2],
+        taps_.push_back({d * tap_pitches_[0] + h * tap_pitches_[1] + w * tap_pitches_[2],
                          digit(0, d) + digit(1, h) + digit(2, w)});
       }
     }
@@ -123,17 +165,18 @@ void PassPlan::add_boxes(LocatedBox like, Loops loops, bool shares_nest) {
       std::swap(loops[--inner], loops[outer]);
     }
   }
+  const int unroll = is_narrow_ ? 1 : kUnroll;
   int unrolled = kDims - 1;
-  for (int dim = kDims - 2; dim >= 0 && loops[unrolled].count < kUnroll; --dim) {
+  for (int dim = kDims - 2; dim >= 0 && loops[unrolled].count < unroll; --dim) {
     if (loops[dim].count > loops[unrolled].count) unrolled = dim;
   }
   const auto [count, step] = loops[unrolled];
-  const int64_t groups = greater(1, count / kUnroll);
+  const int64_t groups = greater(1, count / unroll);
 
   LocatedBox located = like;
-  for (int i = 0; i < kUnroll; ++i) located.box.unrolled[i] = step * lesser(i, count - 1);
+  for (int i = 0; i < unroll; ++i) located.box.unrolled[i] = step * lesser(i, count - 1);
   Loops rest = loops;
-  rest[unrolled] = {groups, step * kUnroll};
+  rest[unrolled] = {groups, step * unroll};
   if (groups == 1) std::rotate(rest.begin(), rest.begin() + unrolled, rest.begin() + unrolled + 1);
   located.box.outer = rest[kDims - 2], located.box.inner = rest[kDims - 1];
   if (!shares_nest) {
@@ -145,64 +188,61 @@ void PassPlan::add_boxes(LocatedBox like, Loops loops, bool shares_nest) {
     ++nests_.back().box_count;
   }
 
-  if (count > groups * kUnroll) {
-    like.at = like.at + step * (groups * kUnroll);
-    loops[unrolled].count = count - groups * kUnroll;
+  if (count > groups * unroll) {
+    like.at = like.at + step * (groups * unroll);
+    loops[unrolled].count = count - groups * unroll;
     add_boxes(like, loops, shares_nest);
   }
 }
 
-void PassPlan::plan(const Reduction& kernels, const PassSpec& spec) {
-  spec_ = spec, kernels_ = &kernels, pass_ = {}, stack_bytes_ = 0;
+void PassPlan::plan(const Kernels& kernels, const PassSpec& spec) {
+  spec_ = spec, kernels_ = &kernels.reduction, pass_ = {}, scratch_bytes_ = prefetch_steps_ = 0;
   for (auto& segments : segments_) segments.clear();
-  windows_.clear(), taps_.clear(), tap_lists_.clear(), boxes_.clear(), nests_.clear();
+  blocks_.clear(), taps_.clear(), tap_lists_.clear(), boxes_.clear(), nests_.clear();
   if (volume(spec.shape) == 0) return;
 
-  const bool scans = spec.method == PassSpec::kScan;
+  const int lanes = kernels_->layout.lanes;
+  is_narrow_ = spec.shape[kChannel] < lanes;
+  if (is_narrow_ && spec.method != Method::kScan) spec_.method = Method::kTable;
+  const bool uses_table = spec_.method == Method::kTable || spec_.method == Method::kScan;
+  prefetch_steps_ =
+      ceil_div(volume(spec.shape), is_narrow_ ? spec.shape[kChannel] : lanes * kUnroll);
+
   uint32_t weight = 1;
-  for (int a = kMaxAxes - 1; a >= 0; --a) {
+  for (int a = kLastAxis; a >= 0; --a) {
     const AxisMap& map = *spec.axes[a].map;
-    pass_.tap_pitch[a] = map.max_taps() > 1 ? map.step * spec.source_pitches[a + 1] : 0;
-    pass_.digit_weight[a] = std::exchange(weight, weight * uint32_t(map.axis.radix()));
-    if (!scans || !spec.axes[a].pools) {
+    tap_pitches_[a] = map.max_taps() > 1 ? map.step * spec.source_pitches[a + 1] : 0;
+    digit_weights_[a] = std::exchange(weight, weight * uint32_t(map.axis.radix()));
+    if (uses_table && spec.axes[a].pools) {
+      segments_[a + 1].emplace_back();
+      list_windows(a);
+    } else {
       segment_axis(a);
-      continue;
-    }
-    segments_[a + 1].emplace_back();
-    pass_.axis = a, pass_.result_pitch = spec.result_pitches[a + 1];
-    stack_bytes_ = map.max_taps() * kUnroll * kernels.layout.lanes * kernels.layout.partial_bytes;
-    for (int64_t i = 0; i < spec.shape[a + 1]; ++i) {
-      const Segment window = position(a, i);
-      windows_.push_back({int32_t(window.at.source), window.taps.count, int32_t(window.divisor)});
     }
   }
   segment_channels();
 
-  const Loop images{spec.shape[0], {spec.source_pitches[0], spec.result_pitches[0]}};
-  const bool may_share = !scans && spec.method != PassSpec::kWalk;
+  const Loop images = spec.loop(0);
   const auto extent = [&](int a) {
     const PassAxis& axis = spec.axes[a];
     const int64_t results = spec.shape[a + 1];
     return axis.pools ? greater(results, axis.map->span(results)) : results;
   };
-  const bool by_row =
-      may_share && spec.shape[3] * spec.shape[kChannel] >= kLongRow * kernels.layout.lanes;
+  const bool by_row = !uses_table && spec.shape[3] * spec.shape[kChannel] >= kLongRow * lanes;
   const bool by_plane =
-      may_share && !by_row &&
-      extent(1) * extent(2) * spec.shape[kChannel] >= kLongPlane * kernels.layout.lanes;
+      !uses_table && !by_row && extent(1) * extent(2) * spec.shape[kChannel] >= kLongPlane * lanes;
   for (const Segment& d : segments_[1]) {
     if (by_plane) nests_.push_back({{images, d.loop, {}}, boxes_.size(), 0});
     for (const Segment& h : segments_[2]) {
       if (by_row) nests_.push_back({{images, d.loop, h.loop}, boxes_.size(), 0});
       for (const Segment& w : segments_[3]) {
         Box box{};
-        box.counts[0] = d.taps.count, box.counts[1] = h.taps.count, box.counts[2] = w.taps.count;
         box.divisor = spec.divisor * double(d.divisor) * double(h.divisor) * double(w.divisor);
-        if (may_share) list_taps(box, {d.taps, h.taps, w.taps});
+        if (!uses_table) list_taps(box, {d.taps, h.taps, w.taps});
         for (const Segment& c : segments_[kChannel]) {
           Loops loops{images, d.loop, h.loop, w.loop, c.loop};
           std::fill_n(loops.begin(), by_row ? 3 : by_plane ? 2 : 0, Loop{});
-          add_boxes({box, d.at + h.at + w.at + c.at, c.width}, loops, by_row || by_plane);
+          add_boxes({box, d.at + h.at + w.at + c.at}, loops, by_row || by_plane);
         }
       }
     }
@@ -213,12 +253,13 @@ void PassPlan::run(const Operands& operands) const {
   Pass pass = pass_;
   static_cast<Operands&>(pass) = operands;
   pass.taps = taps_.data();
-  pass.windows = windows_.data(), pass.window_count = std::ssize(windows_);
-  const Kernel kernel =
-      spec_.method == PassSpec::kDirect ? kernels_->direct[spec_.reads][spec_.writes]
-      : spec_.method == PassSpec::kScan ? kernels_->scan[spec_.reads][spec_.writes]
-      : spec_.method == PassSpec::kWalk ? kernels_->walk
-                                        : kernels_->gather_gradient;
+  pass.blocks = blocks_, pass.windows = windows_.data();
+  const Kernel kernel = is_narrow_ ? operands.reduction->narrow_scan[spec_.reads]
+                        : spec_.method == Method::kDirect
+                            ? operands.reduction->direct[spec_.reads][spec_.writes]
+                        : spec_.method == Method::kGatherGradient
+                            ? operands.reduction->gather_gradient
+                            : operands.reduction->scan[spec_.reads][spec_.writes];
   for (const LoopNest& nest : nests_) {
     const auto& [a, b, c] = nest.loops;
     for (int64_t i = 0; i < a.count; ++i) {
@@ -227,7 +268,6 @@ void PassPlan::run(const Operands& operands) const {
           const IndexPair at = a.step * i + b.step * j + c.step * k;
           for (size_t n = 0; n < nest.box_count; ++n) {
             const LocatedBox& located = boxes_[nest.first_box + n];
-            pass.width = located.width;
             kernel(pass, located.box, at + located.at);
           }
         }

@@ -3,37 +3,18 @@
 
 #include <vector>
 
-#include "cpu/plan/axis_map.h"
-#include "cpu/plan/layout.h"
+#include "cpu/ops/passes/pass_spec.h"
 
 namespace jaxpool::cpu {
 
-// What a pass does along one pooled axis.
-struct PassAxis {
-  const AxisMap* map;
-  bool pools = false;    // or else takes each position as it is
-  bool divides = false;  // by the divisors of windows, which must then be what the results are
-  int64_t first_result = 0, first_source = 0;  // where the tile lies
-};
-
-struct PassSpec {
-  enum Method { kDirect, kScan, kWalk, kGatherGradient } method;
-  Storage reads, writes;
-  Dims shape;  // of the result
-  Dims source_pitches, result_pitches;
-  PassAxis axes[kMaxAxes];
-  Divisor divisor_rule = Divisor::kConstant;
-  double divisor = 1;
-};
-
 class PassPlan {
  public:
-  void plan(const Reduction& kernels, const PassSpec& spec);
+  void plan(const Kernels& kernels, const PassSpec& spec);
 
   void run(const Operands& operands) const;
 
-  const PassSpec& spec() const { return spec_; }
-  int64_t stack_bytes() const { return stack_bytes_; }
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+  int64_t prefetch_steps() const { return prefetch_steps_; }
 
  private:
   // What alike windows share along one axis. Going backward, `digit` is the element's in the first
@@ -50,7 +31,6 @@ class PassPlan {
     Loop loop;
     Taps taps;
     int64_t divisor = 1;
-    int width = 0;  // along the channels: the lanes in use
   };
 
   // Runs `box_count` boxes at each position of the loops that kernels leave to it.
@@ -61,21 +41,25 @@ class PassPlan {
   struct LocatedBox {
     Box box;
     IndexPair at;
-    int width;
   };
   using Loops = std::array<Loop, kDims>;
 
   Segment position(int axis, int64_t i) const;
   void segment_axis(int axis);
   void segment_channels();
+  void list_windows(int axis);
   void list_taps(Box& box, TapShape shape);
   void add_boxes(LocatedBox like, Loops loops, bool shares_nest);
 
   PassSpec spec_;
   const Reduction* kernels_;
   Pass pass_;
-  int64_t stack_bytes_;
+  bool is_narrow_;  // with fewer channels than lanes
+  int64_t tap_pitches_[kMaxAxes];
+  uint32_t digit_weights_[kMaxAxes];
+  int64_t scratch_bytes_, prefetch_steps_;
   std::vector<Segment> segments_[kDims];
+  std::vector<Block> blocks_;
   std::vector<Window> windows_;
   std::vector<Tap> taps_;
   std::vector<std::pair<TapShape, int32_t>> tap_lists_;

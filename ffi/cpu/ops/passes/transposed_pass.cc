@@ -1,0 +1,76 @@
+#include "cpu/ops/passes/transposed_pass.h"
+
+namespace jaxpool::cpu {
+
+void TransposedPass::plan(const Kernels& kernels, const PassSpec& spec) {
+  kernels_ = &kernels, spec_ = spec;
+  const int lanes = kernels.reduction.layout.lanes;
+  batch_ = transposed_batch(spec.method, spec.source_shape, spec.shape, lanes);
+
+  PassSpec staged = spec;
+  for (Dims* shape : {&staged.source_shape, &staged.shape}) {
+    *shape = {batch_, 1, 1, (*shape)[3], (*shape)[kChannel] * lanes};
+  }
+  staged.source_pitches = pitches_of(staged.source_shape);
+  staged.result_pitches = pitches_of(staged.shape);
+  inner_.plan(kernels, staged);
+
+  const int64_t source_bytes = volume(staged.source_shape) * kernels.widths[spec.reads].value;
+  const Widths result = kernels.widths[spec.writes];
+  staged_result_ = round_up(source_bytes, kCacheLine);
+  staged_offsets_ = staged_result_ + round_up(volume(staged.shape) * result.value, kCacheLine);
+  inner_scratch_ = staged_offsets_ + round_up(volume(staged.shape) * result.offset, kCacheLine);
+  const int64_t batches = ceil_div(row_count(spec.shape), batch_ * lanes);
+  prefetch_steps_ =
+      batches * (inner_scratch_ / (kTransposedBytes * lanes) + inner_.prefetch_steps());
+}
+
+void TransposedPass::run(const Operands& operands) const {
+  const int lanes = kernels_->reduction.layout.lanes;
+  const Widths source = kernels_->widths[spec_.reads], result = kernels_->widths[spec_.writes];
+  const int64_t source_run = spec_.source_shape[3] * spec_.shape[kChannel];
+  const int64_t result_run = spec_.shape[3] * spec_.shape[kChannel];
+  Prefetcher& prefetcher = *operands.prefetcher;
+
+  Operands staged = operands;
+  staged.source = {operands.scratch, nullptr};
+  staged.result = {operands.scratch + staged_result_, operands.scratch + staged_offsets_};
+  staged.scratch = operands.scratch + inner_scratch_;
+
+  // Lists where the rows of one vector start. Spare lanes repeat the last row.
+  int64_t starts[kMaxLanes];
+  const int64_t rows = row_count(spec_.shape), height = spec_.shape[2], depth = spec_.shape[1];
+  const auto list_rows = [&](int64_t first, const Dims& pitches) {
+    Dims at{first / height / depth, first / height % depth, first % height, 0, 0};
+    for (int lane = 0; lane < lanes; ++lane) {
+      starts[lane] = at[0] * pitches[0] + at[1] * pitches[1] + at[2] * pitches[2];
+      if (first + lane + 1 >= rows || ++at[2] < height) continue;
+      at[2] = 0;
+      if (++at[1] == depth) at[1] = 0, ++at[0];
+    }
+  };
+
+  const auto transpose_in = kernels_->isa.transposes(source.value, lanes).transpose_in;
+  const auto transpose_out = [&](char* array, const char* vectors, int64_t row, int bytes) {
+    kernels_->isa.transposes(bytes, lanes)
+        .transpose_out(array, starts, 0, advanced(vectors, row * result_run, bytes), result_run,
+                       prefetcher);
+  };
+  for (int64_t first = 0; first < rows; first += batch_ * lanes) {
+    const int64_t count = lesser(batch_ * lanes, rows - first);
+    for (int64_t row = 0; row < count; row += lanes) {
+      list_rows(first + row, spec_.source_pitches);
+      char* vectors = advanced(staged.source.values, row * source_run, source.value);
+      transpose_in(operands.source.values, starts, 0, vectors, source_run, prefetcher);
+    }
+    inner_.run(staged);
+    for (int64_t row = 0; row < count; row += lanes) {
+      list_rows(first + row, spec_.result_pitches);
+      transpose_out(operands.result.values, staged.result.values, row, result.value);
+      if (result.offset)
+        transpose_out(operands.result.offsets, staged.result.offsets, row, result.offset);
+    }
+  }
+}
+
+}  // namespace jaxpool::cpu

@@ -1,0 +1,90 @@
+// Lists what a thread should fetch while it works on a tile: what that tile will write, and then
+// what the next one will read.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "cpu/plan/tiling.h"
+#include "cpu/runtime/prefetcher.h"
+#include "cpu/tuning.h"
+
+namespace jaxpool::cpu {
+
+// One of the call's arrays, shaped like the source or like the result.
+struct TiledArray {
+  const void* data;
+  int bytes;
+  bool is_read;
+  const Dims& pitches;
+
+  Dims shape(const Tile& tile) const { return is_read ? tile.source_shape() : tile.result_shape(); }
+
+  // Where piece number `piece` of a tile starts.
+  int64_t origin(const Tile& tile, int64_t piece) const {
+    const IndexPair origin = tile.origin(piece, pitches, pitches);
+    return is_read ? origin.source : origin.result;
+  }
+};
+
+// How a tile's kernels go through it.
+struct ReadingPace {
+  bool is_in_order;       // if so, fetching keeps a fixed lead, which starts within the tile
+  int64_t steps;          // how often they call the prefetcher
+  int64_t reading_steps;  // the same until the last source is read
+};
+
+class TilePrefetch {
+ public:
+  // The first array must be read. The prefetcher is good until the next call.
+  Prefetcher plan(std::span<const TiledArray> arrays, const Tile& tile, const Tile& next,
+                  ReadingPace pace) {
+    wanted_.clear(), total_bytes_ = 0;
+    const int64_t lead = pace.is_in_order ? kLeadBytes / arrays[0].bytes : INT64_MAX;
+    int64_t source_bytes = 0;
+    for (const TiledArray& array : arrays) {
+      if (!array.data) continue;
+      if (array.is_read) source_bytes += array.bytes;
+      if (array.is_read || fits(array, tile))
+        want(array, tile, array.is_read ? lead : 0, INT64_MAX);
+    }
+    for (const TiledArray& array : arrays) {
+      if (array.data && array.is_read && (pace.is_in_order || fits(array, next)))
+        want(array, next, 0, lead);
+    }
+    // The reading must not overtake the fetching.
+    const int64_t ahead = greater(0, volume(tile.source_shape()) - lead / 2) * source_bytes;
+    return {{},
+            wanted_.data(),
+            wanted_.data() + wanted_.size(),
+            greater(ceil_div(total_bytes_, greater(1, pace.steps)),
+                    ahead / greater(1, pace.reading_steps))};
+  }
+
+ private:
+  static bool fits(const TiledArray& array, const Tile& tile) {
+    return volume(array.shape(tile)) * array.bytes <= kMaxFetchedBytes;
+  }
+
+  // The tile's elements from rank `first` to `end`.
+  void want(const TiledArray& array, const Tile& tile, int64_t first, int64_t end) {
+    Dims box = array.shape(tile);
+    if (first >= volume(box) || run_count(box, array.pitches) > kMaxFetchedRuns) return;
+    const int64_t boxes = tile.is_evenly_spaced() ? 1 : std::exchange(box[0], 1);
+    for (int64_t piece = 0; piece < boxes; ++piece) {
+      const auto corner = uintptr_t(advanced(array.data, array.origin(tile, piece), array.bytes));
+      for_each_run(box, array.pitches, [&](int64_t at, int64_t rank, int64_t count) {
+        const int64_t from = greater(0, first - rank), to = lesser(count, end - rank);
+        if (from >= to) return;
+        const uintptr_t start = (corner + (at + from) * array.bytes) & -kCacheLine;
+        wanted_.push_back({start, corner + (at + to) * array.bytes});
+        total_bytes_ += round_up(wanted_.back().end - start, Prefetcher::kBurst);
+      });
+    }
+  }
+
+  std::vector<Prefetcher::Bytes> wanted_;
+  int64_t total_bytes_;
+};
+
+}  // namespace jaxpool::cpu

@@ -1,0 +1,251 @@
+#include "cpu/plan/cost_model.h"
+
+#include <algorithm>
+
+namespace jaxpool::cpu {
+namespace {
+
+ReducerCycles reducer_cycles(const Problem& problem) {
+  const bool is_short = is_float(problem.dtype) && size_of(problem.dtype) < 4;
+  if (problem.op == Op::kExtremumOffsets) return is_short ? kShortArgExtremum : kArgExtremum;
+  if (problem.op != Op::kExtremum) return is_short ? kShortSum : kPlainReducer;
+  return is_short ? kShortExtremum : is_float(problem.dtype) ? kFloatExtremum : kPlainReducer;
+}
+
+double mean_taps(const AxisMap& map) {
+  const Axis& axis = map.axis;
+  if (axis.adaptive) return double(axis.size + axis.out) / double(map.results());
+  const double all = double(axis.out) * double(axis.radix());
+  return std::min(all / double(map.results()), double(map.max_taps()));
+}
+
+// For `results` vectors that are made from `sources`, with `taps` for each.
+double pass_cycles(Method method, ReducerCycles reducer, double taps, double sources,
+                   double results) {
+  const double tap = reducer.lift + reducer.merge;
+  switch (method) {
+    case Method::kDirect:
+      return results * (taps * tap + reducer.store);
+    case Method::kTable:
+      return results * (taps * tap + reducer.store + kWindowCycles);
+    case Method::kScan:
+      return std::min(2 * sources, results * taps) * (tap + kScanStepCycles) +
+             results * (reducer.merge + 2 * reducer.store + kWindowCycles);
+    case Method::kGatherGradient:
+      return results * (taps * (tap + kCompareCycles) + reducer.store);
+    case Method::kDivide:
+      return results * (reducer.lift + reducer.store + kDivideCycles);
+    case Method::kDoubling:
+      break;
+  }
+  __builtin_unreachable();
+}
+
+// For `vectors` that are transposed in runs of `run` elements.
+double transpose_cycles(double vectors, int64_t run, int element_bytes, LaneLayout layout) {
+  const int64_t columns = kTransposedBytes / element_bytes;
+  const double per_column = kTransposeCycles * std::max(1.0, element_bytes * layout.lanes / 32.0);
+  const double per_run =
+      run < columns ? double(run * layout.lanes) : double(round_up(run, columns)) * per_column;
+  return vectors / double(greater(1, run)) * (per_run + kCallCycles);
+}
+
+class Estimator {
+ public:
+  explicit Estimator(const Schedule& schedule)
+      : schedule_(schedule),
+        problem_(schedule.problem),
+        layout_(schedule.layout),
+        maps_(axis_maps(problem_.geometry, problem_.writes_input_shape())),
+        bytes_(size_of(problem_.dtype)),
+        offset_bytes_(problem_.has_offsets() ? size_of(problem_.offset_dtype) : 0) {
+    const bool adds = problem_.op != Op::kExtremum;
+    int64_t shorter = 1;
+    for (const DoublingLevel& level : doubling_levels(maps_[kLastAxis].axis.window, adds)) {
+      doubling_taps_ += double(level.copies + (adds ? level.window - level.copies * shorter : 0));
+      doubling_levels_ += 1;
+      shorter = level.window;
+    }
+  }
+
+  TileCosts operator()(const TileShape& tile) const {
+    Dims sources = tile.sources, whole_results = tile.results;
+    TileCosts total;
+    if (schedule_.vectorization == Vectorization::kPieces) {
+      for (Dims* staged : {&sources, &whole_results}) {
+        (*staged)[0] = ceil_div((*staged)[0], layout_.lanes), (*staged)[kChannel] *= layout_.lanes;
+      }
+      const bool reads_offsets = problem_.op == Op::kScatter;
+      add_transpose(total, sources, tile.source_run, bytes_);
+      add_transpose(total, whole_results, tile.result_run, bytes_);
+      add_transpose(total, reads_offsets ? sources : whole_results,
+                    reads_offsets ? tile.source_run : tile.result_run, offset_bytes_);
+    }
+
+    double partials[2] = {}, own = 0, tables = 0;
+    for (size_t i = 0; i < schedule_.steps.size(); ++i) {
+      const Step& step = schedule_.steps[i];
+      Dims results = sources;
+      for (int a = step.first_axis; a <= step.last_axis; ++a) results[a + 1] = whole_results[a + 1];
+      const bool is_last = i + 1 == schedule_.steps.size();
+      ReducerCycles reducer = reducer_cycles(problem_);
+      if (i > 0) reducer.lift = 0;
+      const TileCosts costs =
+          step.method == Method::kDoubling ? doubling(step, reducer, sources, results)
+          : step.transposes_rows ? transposed(step, reducer, sources, results, i == 0, is_last)
+                                 : in_place(step, reducer, sources, results);
+      total.cycles +=
+          costs.cycles + kPassCycles + (i == 0 ? strided_read_cycles(step, sources) : 0);
+      own = std::max(own, costs.scratch_bytes);
+      tables += add_table(total, step, results);
+      if (!is_last) {
+        const double bytes = double(plane_bytes(results, schedule_.vectorization, layout_));
+        partials[i % 2] = std::max(partials[i % 2], bytes * layout_.planes);
+      }
+      sources = results;
+    }
+    total.scratch_bytes += partials[0] + partials[1] + own + tables;
+    return total;
+  }
+
+ private:
+  void add_transpose(TileCosts& total, const Dims& staged, int64_t run, int bytes) const {
+    if (bytes == 0) return;
+    const double elements = double(volume(staged));
+    total.cycles += transpose_cycles(elements / layout_.lanes, run, bytes, layout_);
+    total.scratch_bytes += elements * bytes + kCacheLine;
+  }
+
+  // A table is walked to its end for a few vectors at a time. In a tile that is too large to fetch
+  // ahead, that waits for memory, unless the walk is short or leaves no gaps.
+  double strided_read_cycles(const Step& step, const Dims& sources) const {
+    const bool uses_table = step.method == Method::kTable || step.method == Method::kScan;
+    if (!uses_table || step.transposes_rows || schedule_.vectorization == Vectorization::kPieces)
+      return 0;
+    const Dims pitches = pitches_of(sources);
+    const int dim = step.first_axis + 1;
+    const bool waits = pitches[dim] > kUnroll * layout_.lanes &&
+                       pitches[dim - 1] * bytes_ > kLeadBytes &&
+                       volume(sources) * bytes_ > kMaxFetchedBytes;
+    return waits ? double(volume(sources)) * bytes_ * kSpilledByteCycles : 0;
+  }
+
+  // Adds the cost of listing windows or divisors, and returns the bytes of the lists.
+  double add_table(TileCosts& total, const Step& step, const Dims& results) const {
+    if (step.method == Method::kDivide)
+      return double(results[3] * results[kChannel]) * sizeof(int32_t);
+    double entries = 1;
+    bool is_irregular = false, repeats = true;
+    for (int a = step.first_axis; a <= step.last_axis; ++a) {
+      entries *= double(results[a + 1]);
+      is_irregular |= maps_[a].axis.adaptive;
+    }
+    for (int a = 0; a < kMaxAxes; ++a) {
+      repeats &= !maps_[a].axis.adaptive || results[a + 1] >= maps_[a].results();
+    }
+    if (step.method == Method::kDirect && is_irregular) {
+      total.cycles += entries * (repeats ? kCallCycles : kBoxCycles);
+    }
+    if (step.method != Method::kTable && step.method != Method::kScan) return 0;
+    total.cycles += entries * kTableEntryCycles;
+    return entries * double(sizeof(Window) + sizeof(Block));
+  }
+
+  TileCosts in_place(const Step& step, ReducerCycles reducer, const Dims& sources,
+                     Dims results) const {
+    double taps = 1;
+    for (int a = step.first_axis; a <= step.last_axis; ++a) taps *= mean_taps(maps_[a]);
+    if (schedule_.vectorization == Vectorization::kRows && !step.pools(kLastAxis) &&
+        !step.transposes_rows) {
+      results[kChannel] *= std::exchange(results[3], 1);
+    }
+    const bool is_narrow = results[kChannel] < layout_.lanes;
+    results[kChannel] = ceil_div(results[kChannel], layout_.lanes);
+    const bool uses_table = step.method == Method::kTable || step.method == Method::kScan;
+    // Even `direct` falls back on a narrow table, in a tile that is cut short.
+    TileCosts costs{0, double(suffix_bytes(1, false, layout_))};
+    if (step.first_axis != step.last_axis || !(uses_table || is_narrow)) {
+      costs.cycles = pass_cycles(step.method, reducer, taps, 0, double(volume(results)));
+      return costs;
+    }
+    const int dim = step.first_axis + 1;
+    const int64_t windows = std::exchange(results[dim], 1);
+    const Method method = step.method == Method::kScan ? Method::kScan : Method::kTable;
+    double line = pass_cycles(method, reducer, taps, double(sources[dim]), double(windows));
+    if (is_narrow) line = line * kNarrowSlowdown + double(windows) * kNarrowWindowCycles;
+    costs.cycles =
+        (line + kLineCycles) * double(round_up(volume(results), is_narrow ? 1 : kUnroll));
+    const int64_t block = max_block(method, maps_[step.first_axis], windows);
+    costs.scratch_bytes =
+        std::max(costs.scratch_bytes, double(suffix_bytes(block, is_narrow, layout_)));
+    return costs;
+  }
+
+  TileCosts transposed(const Step& step, ReducerCycles reducer, const Dims& sources,
+                       const Dims& results, bool is_first, bool is_last) const {
+    const int lanes = layout_.lanes;
+    const int64_t batch = transposed_batch(step.method, sources, results, lanes);
+    const auto staged = [&](const Dims& shape) {
+      return Dims{batch, 1, 1, shape[3], shape[kChannel] * lanes};
+    };
+    const int64_t source_run = sources[3] * sources[kChannel],
+                  result_run = results[3] * results[kChannel];
+    TileCosts costs = in_place(step, reducer, staged(sources), staged(results));
+    add_transpose(costs, staged(sources), source_run, is_first ? bytes_ : layout_.partial_bytes);
+    for (int plane = 0; plane < layout_.planes; ++plane) {
+      add_transpose(costs, staged(results), result_run, is_last ? bytes_ : layout_.partial_bytes);
+    }
+    costs.cycles =
+        (costs.cycles + kBatchCycles) * double(ceil_div(row_count(results), batch * lanes));
+    return costs;
+  }
+
+  TileCosts doubling(const Step& step, ReducerCycles reducer, const Dims& sources,
+                     const Dims& results) const {
+    const DoublingBuffer buffer(maps_[kLastAxis], results, layout_);
+    const auto vectors = [&](int64_t elements) {
+      return double(round_up(ceil_div(elements, layout_.lanes), kUnroll));
+    };
+    const int64_t source_run = sources[3] * sources[kChannel],
+                  result_run = results[3] * results[kChannel];
+    if (lesser(source_run, result_run) < layout_.lanes) {
+      TileCosts costs =
+          in_place({Method::kTable, step.first_axis, step.last_axis}, reducer, sources, results);
+      costs.scratch_bytes += 2 * double(buffer.bytes);
+      return costs;
+    }
+    // Levels stay in the L1 cache, where a store costs half as much, unless a row is too long.
+    double level = (doubling_taps_ / doubling_levels_) * (reducer.merge + kUnalignedCycles) +
+                   reducer.store / 2;
+    if (buffer.bytes > 2 * kDoublingBatchBytes) level *= kSpilledLevelSlowdown;
+    const double row =
+        vectors(source_run) * (reducer.lift + reducer.store + kUnalignedCycles) +
+        (double(buffer.pitch / layout_.lanes) * (doubling_levels_ - 1) + vectors(result_run)) *
+            level;
+    const double rows = double(row_count(results));
+    return {rows * row + rows / double(buffer.rows) * (doubling_levels_ + 3) * kCallCycles,
+            2 * double(buffer.bytes) + double(suffix_bytes(1, false, layout_))};
+  }
+
+  const Schedule& schedule_;
+  const Problem& problem_;
+  const LaneLayout layout_;
+  const AxisMaps maps_;
+  const int bytes_, offset_bytes_;
+  double doubling_taps_ = 0, doubling_levels_ = 0;
+};
+
+}  // namespace
+
+double cycles_per_result(const Problem& problem, Method method, std::span<const AxisMap> maps) {
+  double taps = 1, sources = 1;
+  for (const AxisMap& map : maps) {
+    taps *= mean_taps(map);
+    sources *= double(map.sources()) / double(map.results());
+  }
+  return pass_cycles(method, reducer_cycles(problem), taps, sources, 1);
+}
+
+CostModel cost_model(const Schedule& schedule) { return Estimator(schedule); }
+
+}  // namespace jaxpool::cpu

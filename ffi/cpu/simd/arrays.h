@@ -1,0 +1,134 @@
+// A reducer joined to the arrays of one pass, and the loops that all passes share.
+#pragma once
+
+#include "cpu/simd/reducers.h"
+
+#define JAXPOOL_FOR(i, count) JAXPOOL_UNROLL for (int i = 0; i < (count); ++i)
+
+namespace jaxpool::cpu::JAXPOOL_ISA {
+
+// It copies what it needs of the pass, since stores may alias anything.
+template <class Reducer, Storage kReads, Storage kWrites>
+class Arrays : public Reducer {
+ public:
+  using typename Reducer::Bits, typename Reducer::Lanes, typename Reducer::Partial;
+
+  explicit Arrays(const Pass& pass)
+      : Reducer(pass),
+        source_(pass.source),
+        result_(pass.result),
+        offset_bytes_(pass.offset_bytes) {}
+
+  // The source from `at` on. Hidden from the compiler, it stays in a register, so a tap's address
+  // takes no arithmetic of its own.
+  JAXPOOL_INLINE char* source_at(int64_t at) const {
+    char* from =
+        source_.values + at * (kReads == kPartials ? Reducer::kPartialBytes : int{sizeof(Bits)});
+    asm("" : "+r"(from));
+    return from;
+  }
+
+  JAXPOOL_INLINE Partial read(char* from, int64_t at, uint32_t offset) const {
+    if constexpr (kReads == kPartials) {
+      const View view{from,
+                      Reducer::kHasOffsets ? from + (source_.offsets - source_.values) : nullptr};
+      return this->shifted(this->load_partial(view, at), offset);
+    } else {
+      const auto bits = load_as<Lanes>(reinterpret_cast<const Bits*>(from) + at);
+      return this->shifted(this->template lift<kInOrder>(bits), offset);
+    }
+  }
+
+  JAXPOOL_INLINE void write(int64_t at, Partial value) const {
+    if constexpr (kWrites == kPartials) {
+      this->store_partial(result_, at, value);
+    } else {
+      store_as(reinterpret_cast<Bits*>(result_.values) + at, this->template lower<kInOrder>(value));
+      if constexpr (Reducer::kHasOffsets) {
+        visit_offsets<sizeof(LaneOf<Lanes>)>(
+            result_.offsets, offset_bytes_,
+            [&](auto* to) JAXPOOL_INLINE { store_as(to + at, value.offsets); });
+      }
+    }
+  }
+
+ private:
+  // Partial results are plain arrays, which the next pass may read at any position.
+  static constexpr bool kInOrder = kReads == kPartials || kWrites == kPartials;
+
+  View source_, result_;
+  int offset_bytes_;
+};
+
+// The same for fewer channels than lanes. The spare lanes compute on whatever follows in memory.
+template <class Reducer, Storage kReads>
+class NarrowArrays : public Reducer {
+ public:
+  using typename Reducer::Bits, typename Reducer::Lanes, typename Reducer::Partial;
+
+  explicit NarrowArrays(const Pass& pass)
+      : Reducer(pass),
+        source_(pass.source),
+        result_(pass.result),
+        source_count_(kReads == kElements
+                          ? (pass.source_end - pass.source.values) / int64_t{sizeof(Bits)}
+                          : 0),
+        offset_bytes_(pass.offset_bytes),
+        channels_(pass.channels),
+        writes_partials_(pass.writes_partials) {}
+
+  JAXPOOL_INLINE Partial read(int64_t at, uint32_t offset) const {
+    if constexpr (kReads == kPartials) {
+      return this->shifted(this->load_partial(source_, at), offset);
+    } else {
+      const Bits* from = reinterpret_cast<const Bits*>(source_.values) + at;
+      const Lanes bits =
+          source_count_ - at >= kLanes ? load_as<Lanes>(from) : load_last(from, source_count_ - at);
+      return this->shifted(this->template lift<true>(bits), offset);
+    }
+  }
+
+  JAXPOOL_INLINE void write(int64_t at, Partial value, bool may_spill) const {
+    const int bytes = writes_partials_ ? Reducer::kPartialBytes : sizeof(Bits);
+    const int offset_bytes = writes_partials_ ? Reducer::kPartialBytes : offset_bytes_;
+    const View to{result_.values + at * bytes,
+                  Reducer::kHasOffsets ? result_.offsets + at * offset_bytes : nullptr};
+    char values[2 * kVectorBytes], offsets[kVectorBytes];
+    store_whole(may_spill ? to : View{values, offsets}, value);
+    if (may_spill) return;
+    memcpy(to.values, values, channels_ * bytes);
+    if constexpr (Reducer::kHasOffsets) memcpy(to.offsets, offsets, channels_ * offset_bytes);
+  }
+
+ private:
+  static constexpr int kLanes = kLanesOf<Lanes>;
+
+  __attribute__((noinline, cold)) static Lanes load_last(const Bits* from, int64_t count) {
+    return load_some<Lanes>(from, count);
+  }
+
+  JAXPOOL_INLINE void store_whole(View to, Partial value) const {
+    if (writes_partials_) return this->store_partial(to, 0, value);
+    store_as(reinterpret_cast<Bits*>(to.values), this->template lower<true>(value));
+    if constexpr (Reducer::kHasOffsets) {
+      visit_offsets<sizeof(LaneOf<Lanes>)>(
+          to.offsets, offset_bytes_,
+          [&](auto* offsets) JAXPOOL_INLINE { store_as(offsets, value.offsets); });
+    }
+  }
+
+  View source_, result_;
+  int64_t source_count_;
+  int offset_bytes_, channels_;
+  bool writes_partials_;
+};
+
+template <class Visit>
+JAXPOOL_INLINE inline void for_each_position(const Box& box, IndexPair line, Visit visit) {
+  for (int64_t i = box.outer.count; i > 0; --i, line = line + box.outer.step) {
+    IndexPair at = line;
+    for (int64_t j = box.inner.count; j > 0; --j, at = at + box.inner.step) visit(at);
+  }
+}
+
+}  // namespace jaxpool::cpu::JAXPOOL_ISA

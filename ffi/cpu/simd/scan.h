@@ -1,0 +1,156 @@
+// Windows along one axis, by van Herk's and Gil and Werman's method, without their need for equal
+// windows. The first window of a block is reduced backwards, which leaves the suffix at which each
+// other window starts. Each of those is then that suffix, merged with a prefix of what follows. So
+// no source is read more than twice, and nothing is ever subtracted.
+#pragma once
+
+#include "cpu/simd/arrays.h"
+
+namespace jaxpool::cpu::JAXPOOL_ISA {
+
+// Reductions of any length, side by side. A sum moves its recent terms to a compensated total now
+// and then, so its error does not grow with its length.
+template <class Reducer, int kCount>
+class Running {
+ public:
+  using Partial = typename Reducer::Partial;
+
+  Running(int plain_run, Partial* settled) : plain_run_(plain_run), settled_(settled) {}
+
+  JAXPOOL_INLINE void restart() { left_ = plain_run_, has_settled_ = false; }
+
+  // To be called after each merge into `recent`.
+  JAXPOOL_INLINE void count_term() {
+    if constexpr (Reducer::kRounds) {
+      if (--left_ > 0) [[likely]]
+        return;
+      if (!has_settled_) JAXPOOL_FOR(i, kCount) settled_[i] = Reducer::nothing();
+      JAXPOOL_FOR(i, kCount) recent[i] = Reducer::settle(settled_[i], recent[i]);
+      left_ = plain_run_, has_settled_ = true;
+    }
+  }
+
+  JAXPOOL_INLINE void totals(Partial (&into)[kCount]) const {
+    JAXPOOL_FOR(i, kCount) into[i] = recent[i];
+    if constexpr (Reducer::kRounds) {
+      if (has_settled_) JAXPOOL_FOR(i, kCount) into[i] = Reducer::merge(settled_[i], into[i]);
+    }
+  }
+
+  Partial recent[kCount];
+
+ private:
+  const int plain_run_;
+  Partial* const settled_;
+  int left_ = 0;
+  bool has_settled_ = false;
+};
+
+// Scans the axis for `kCount` vectors. They come from read(index, i, offset), and go to
+// write(window, i, partial). Scratch holds `kCount` partials for each window of a block.
+template <int kCount, class Reducer, class Read, class Write>
+JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, Read read,
+                                     Write write) {
+  using Partial = typename Reducer::Partial;
+  auto* const suffixes = reinterpret_cast<Partial(*)[kCount]>(pass.scratch);
+  Running<Reducer, kCount> running(pass.plain_run, suffixes[0]);  // the first window needs no place
+  Prefetcher& prefetcher = *pass.prefetcher;  // there are no registers to spare for it
+  const Window* windows = pass.windows;
+
+  for (const Block& block : pass.blocks) {
+    const int64_t source = block.source * pass.axis_pitch.source;
+    const int count = block.window_count;
+    const auto tap = [&](int64_t t, int i) JAXPOOL_INLINE {
+      int64_t index = source + t * pass.tap_pitch;
+      if constexpr (kCount > 1) asm("" : "+r"(index));  // one index serves all vectors
+      return read(index, i, uint32_t(t) * pass.digit_weight);
+    };
+
+    Partial value[kCount];
+    int64_t t = windows[0].end - 1;
+    if (t < 0) {
+      JAXPOOL_FOR(i, kCount) value[i] = reducer.nothing();
+    } else {
+      running.restart();
+      JAXPOOL_FOR(i, kCount) running.recent[i] = tap(t, i);
+      for (int j = count - 1;; --j) {
+        const int64_t first = windows[j].first;
+        if constexpr (kCount == 1) {  // a single chain of merges would wait for each of them
+          for (; t - first >= 4; t -= 4) {
+            const Partial early = reducer.merge(tap(t - 4, 0), tap(t - 3, 0));
+            const Partial late = reducer.merge(tap(t - 2, 0), tap(t - 1, 0));
+            running.recent[0] = reducer.merge(reducer.merge(early, late), running.recent[0]);
+            running.count_term();
+          }
+        }
+        while (t > first) {
+          --t;
+          prefetcher.step();
+          JAXPOOL_FOR(i, kCount) running.recent[i] = reducer.merge(tap(t, i), running.recent[i]);
+          running.count_term();
+        }
+        running.totals(value);
+        if (j == 0) break;
+        JAXPOOL_FOR(i, kCount) suffixes[j][i] = value[i];
+      }
+    }
+
+    running.restart();
+    JAXPOOL_FOR(i, kCount) running.recent[i] = reducer.nothing();
+    t = windows[0].end;
+    for (int j = 0;;) {
+      prefetcher.step();
+      const Window window = windows[j];
+      JAXPOOL_FOR(i, kCount) {
+        write(window, i, reducer.shifted(value[i], -uint32_t(window.first) * pass.digit_weight));
+      }
+      if (++j == count) break;
+      for (const int64_t end = windows[j].end; t < end; ++t) {
+        JAXPOOL_FOR(i, kCount) running.recent[i] = reducer.merge(running.recent[i], tap(t, i));
+        running.count_term();
+      }
+      running.totals(value);
+      JAXPOOL_FOR(i, kCount) value[i] = reducer.merge(suffixes[j][i], value[i]);
+    }
+    windows += count;
+  }
+}
+
+template <class Reducer, Storage kReads, Storage kWrites>
+void scan(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
+  const Pass pass = shared_pass;
+  const Box box = shared_box;
+  const Arrays<Reducer, kReads, kWrites> arrays(pass);
+  for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
+    char* from[kUnroll];
+    JAXPOOL_FOR(i, kUnroll) from[i] = arrays.source_at(at.source + box.unrolled[i].source);
+    const auto read = [&](int64_t index, int i, uint32_t offset)
+                          JAXPOOL_INLINE { return arrays.read(from[i], index, offset); };
+    const auto write = [&](Window window, int i, auto value) JAXPOOL_INLINE {
+      const int64_t index = window.result * pass.axis_pitch.result;
+      arrays.write(at.result + box.unrolled[i].result + index,
+                   arrays.divided(value, box.divisor * window.divisor));
+    };
+    scan_axis<kUnroll>(arrays, pass, read, write);
+  });
+}
+
+// The last resort, when nothing else can fill the lanes. It takes one vector at a time.
+template <class Reducer, Storage kReads>
+void narrow_scan(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
+  const Pass pass = shared_pass;
+  const Box box = shared_box;
+  const NarrowArrays<Reducer, kReads> arrays(pass);
+  for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
+    const auto read = [&](int64_t index, int, uint32_t offset)
+                          JAXPOOL_INLINE { return arrays.read(at.source + index, offset); };
+    const auto write = [&](Window window, int, auto value) JAXPOOL_INLINE {
+      arrays.write(at.result + window.result * pass.axis_pitch.result,
+                   arrays.divided(value, box.divisor * window.divisor),
+                   window.result < pass.spilling_results);
+    };
+    scan_axis<1>(arrays, pass, read, write);
+  });
+}
+
+}  // namespace jaxpool::cpu::JAXPOOL_ISA
