@@ -19,37 +19,29 @@ execute_process(
 
 add_subdirectory(ffi/common)
 
-# An extension module of the jaxpool package that exports XLA FFI handlers.
+# An extension module of the jaxpool package.
 function(jaxpool_add_module name)
   nanobind_add_module(${name} STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${ARGN})
   target_include_directories(${name} SYSTEM PRIVATE "${JAXLIB_DIR}/include")
   target_link_libraries(${name} PRIVATE jaxpool_common)
-  install(TARGETS ${name} LIBRARY DESTINATION jaxpool)
+  install(TARGETS ${name} LIBRARY DESTINATION jaxpool COMPONENT ${name})
 endfunction()
 
 add_subdirectory(ffi/cpu)
 jaxpool_add_module(_cpu ffi/cpu/module.cc)
 target_link_libraries(_cpu PRIVATE jaxpool_cpu)
 
+add_subdirectory(ffi/cuda/plan)
+jaxpool_add_module(_cuda_plans ffi/cuda/plan/module.cc)
+target_link_libraries(_cuda_plans PRIVATE jaxpool_cuda_plan)
+
 if(JAXPOOL_CUDA)
-  include(CheckLanguage)
-  check_language(CUDA)
-endif()
-if(JAXPOOL_CUDA AND CMAKE_CUDA_COMPILER)
-  # CUDAARCHS in the environment, or else the GPU at hand, or else sm_80 with PTX for later ones.
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    execute_process(COMMAND nvidia-smi --list-gpus RESULT_VARIABLE no_gpu OUTPUT_QUIET ERROR_QUIET)
-    if(no_gpu)
-      set(CMAKE_CUDA_ARCHITECTURES 80)
-    else()
-      set(CMAKE_CUDA_ARCHITECTURES native)
-    endif()
-  endif()
-  enable_language(CUDA)
+  include(ffi/cuda/toolkit.cmake)
 endif()
 if(JAXPOOL_CUDA AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
   add_subdirectory(ffi/cuda)
 elseif(JAXPOOL_CUDA AND NOT JAXPOOL_CUDA STREQUAL "AUTO")
   message(FATAL_ERROR "JAXPOOL_CUDA=ON, but no working nvcc of CUDA 12 or later was found. Put it "
-                      "on PATH, or name it in CUDACXX, or set JAXPOOL_CUDA=OFF.")
+                      "on PATH, or name it in CUDACXX, or let pip fetch it by leaving build "
+                      "isolation on, or set JAXPOOL_CUDA=OFF.")
 endif()

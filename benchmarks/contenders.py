@@ -122,15 +122,14 @@ def _pytorch(row: Row, x: np.ndarray, dy: np.ndarray) -> Contender:
     lifted = channels_last and row.workload.rank == 1  # there is no 1-D channels-last kernel
 
     def tensor(array: np.ndarray) -> Any:
-        t = torch.tensor(array.astype(np.float32)).to(
-            "cuda" if on_gpu else "cpu", getattr(torch, row.dtype)
-        )
+        t = torch.from_dlpack(jnp.asarray(array)).clone()
         t = t.unsqueeze(1) if lifted else t
         return t.movedim(-1, 1) if channels_last else t
 
     def arrays(results: Any) -> list[Any]:
         moved = (t.movedim(1, -1) if channels_last else t for t in results)
-        return [(t.squeeze(1) if lifted else t).detach().float().cpu().numpy() for t in moved]
+        tensors = [(t.squeeze(1) if lifted else t).detach().contiguous() for t in moved]
+        return list(map(jnp.from_dlpack, tensors))
 
     pool = _torch_pool(row, row.workload.rank + lifted)
     inputs, cotangent = tensor(x).requires_grad_(row.mode == "backward"), tensor(dy)

@@ -1,23 +1,25 @@
 """One row: its data, a check that the contenders agree, and their times."""
 
 import dataclasses
-import math
+import functools
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import timing
+from benchmarks.calls import gpu_batch
 from benchmarks.contenders import Builder, jaxpool_pool
 from benchmarks.floor import floor
 from benchmarks.workloads import Row
 
-_GPU_ELEMENTS = 2**27  # several times any L2 cache, even in bfloat16
 
-
-def _noise(shape: tuple[int, ...], dtype: str, seed: int) -> np.ndarray:
-    return np.array(jax.random.normal(jax.random.key(seed, impl="rbg"), shape).astype(dtype))
+def _noise(shape: tuple[int, ...], dtype: str, seed: int) -> Any:
+    """On a GPU it stays there: copies to and from the host would take most of the run."""
+    noise = jax.random.normal(jax.random.key(seed, impl="rbg"), shape).astype(dtype)
+    return noise if jax.default_backend() == "gpu" else np.array(noise)
 
 
 def data(row: Row) -> tuple[np.ndarray, np.ndarray]:
@@ -25,26 +27,38 @@ def data(row: Row) -> tuple[np.ndarray, np.ndarray]:
     return x, _noise(jax.eval_shape(jaxpool_pool(row), x).shape, row.dtype, 1)
 
 
-def _require_agreement(row: Row, name: str, ours: list, theirs: list) -> None:
-    # Peers add up in bfloat16, and `jnp.max` shares a gradient among ties, which bfloat16 has.
-    tolerance = 1e-5 if row.dtype == "float32" else 0.5 if row.workload.bins == 1 else 0.1
-    for a, b in zip(ours, theirs, strict=True):
-        a, b = jnp.asarray(a, np.float32), jnp.asarray(b, np.float32)
-        error = float(jnp.linalg.norm((a - b).ravel()) / jnp.linalg.norm(a.ravel()))
-        if not error <= tolerance:
-            raise RuntimeError(f"{row.label}: {name} and jaxpool differ by {error:.2g} of the norm")
+@functools.partial(jax.jit, static_argnums=0)
+def _difference(row: Row, x: jax.Array, ours: list, theirs: list) -> jax.Array:
+    """The largest of the relative errors of a peer's results."""
+
+    def comparable(results: list) -> list[jax.Array]:
+        y, *gradient = (result.astype(np.float32) for result in results)
+        if row.workload.op != "max":
+            return [y, *gradient]
+        # Libraries differ in which of equal maxima gets the gradient. These sums do not.
+        return [y, *(terms.sum(row.axes) for dx in gradient for terms in (dx, dx * x))]
+
+    pairs = zip(comparable(ours), comparable(theirs), strict=True)
+    return jnp.max(jnp.array([jnp.sqrt(((a - b) ** 2).sum() / (a**2).sum()) for a, b in pairs]))
+
+
+def _tolerance(row: Row) -> float:
+    if row.dtype == "float32":
+        return 1e-5
+    return 0.01 if row.workload.bins == 1 else 0.1  # peers add up windows in bfloat16
 
 
 def measure(row: Row, builders: Mapping[str, Builder]) -> dict[str, float]:
     if jax.default_backend() == "gpu":
-        batch, *rest = row.workload.shape
-        shape = batch * math.ceil(_GPU_ELEMENTS / math.prod(row.shape)), *rest
+        shape = gpu_batch(row.workload.shape), *row.workload.shape[1:]
         row = row._replace(workload=dataclasses.replace(row.workload, shape=shape))
     arrays = data(row)
     contenders = {name: built for name, build in builders.items() if (built := build(row, *arrays))}
     results = ((name, c.arrays(c.start())) for name, c in contenders.items())
     _, ours = next(results)
     for name, theirs in results:
-        _require_agreement(row, name, ours, theirs)
+        error = float(_difference(row, arrays[0], ours, theirs))
+        if not error <= _tolerance(row):
+            raise RuntimeError(f"{row.label}: {name} and jaxpool differ by {error:.2g} of the norm")
     del ours
     return timing.race(contenders | {"floor": floor(row, *arrays)})

@@ -1,7 +1,8 @@
-"""`python -m jaxpool`: versions, and what each backend can do on this machine."""
+"""`python -m jaxpool`: versions, and what each backend can do. It fails if one is broken."""
 
 import os
 import platform
+import sys
 
 import jax
 import jaxlib.version
@@ -13,13 +14,18 @@ from jaxpool._backends import choose, extension
 
 def _state(backend: str) -> str:
     """Tries the backend on JAX's default device, since only a call can tell."""
+    x = np.arange(4, dtype=np.float32).reshape(1, 2, 2, 1)
+    pool = jax.value_and_grad(lambda x: jaxpool.max_pool(x, 2, backend=backend).sum())
     try:
-        x = np.arange(4, dtype=np.float32).reshape(1, 2, 2, 1)
-        result = jaxpool.max_pool(x, 2, backend=backend).item()
+        maximum, gradient = jax.device_get(pool(x))
     except (ValueError, RuntimeError) as error:
-        return f"unavailable: {str(error).splitlines()[0].removeprefix('jaxpool: ')}"
-    if result != 3:
-        return f"broken: the maximum of 0 to 3 came out as {result}"
+        # Only a backend that is not meant for this kind of device is refused with a ValueError.
+        verdict = "unavailable" if isinstance(error, ValueError) else "broken"
+        return f"{verdict}: {str(error).splitlines()[0].removeprefix('jaxpool: ')}"
+    if maximum != 3 or gradient.ravel().tolist() != [0, 0, 0, 1]:
+        return (
+            f"broken: the maximum of 0 to 3 came out as {maximum}, with gradient {gradient.ravel()}"
+        )
     if backend.startswith("cudnn") and extension.cuda:
         return f"works, with cuDNN {extension.cuda.cudnn_version()}"
     return "works"
@@ -46,6 +52,8 @@ def main() -> None:
     lines |= {f"backend {name}": _state(name) for name in choose.BACKENDS}
     for name, value in lines.items():
         print(f"{name:32}{value}")
+    if any(value.startswith("broken") for value in lines.values()):
+        sys.exit(1)
 
 
 if __name__ == "__main__":

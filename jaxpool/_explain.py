@@ -1,6 +1,5 @@
 """`jaxpool.explain`: what each pool in a function is going to run, and why."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -89,5 +88,5 @@ def _kernel_and_scratch(lowered: lowering.Lowered) -> tuple[str, str]:
         kernel, scratch = extension.cpu.plan(*call)
         return kernel, f"{scratch:,} bytes for each thread"
     capability = choose.compute_capability(_jax.gpu(ctx))
-    kernel, scratch = importlib.import_module("jaxpool._cuda_plans").plan(*call, capability)
+    kernel, scratch = extension.cuda_plans.plan(*call, capability)
     return kernel, f"{scratch:,} bytes"

@@ -1,47 +1,105 @@
 # The CUDA checks. docs/gpu.md says what each stage shows.
-.PHONY: cuda-check gpu-check gpu-build gpu-test gpu-sanitize gpu-bench
+.PHONY: cuda-check cuda-module cuda-sanitize cuda-host cuda-test cuda-oldest cuda-ceilings
+.PHONY: gpu-check gpu-build gpu-test gpu-sanitize gpu-bench
+
+# What runs on a card, and on its stand-in.
+GPU_TESTS = $(patsubst %,tests/%.py,gpu/test_every_kernel gpu/test_on_gpu gpu/test_training backends/test_kernels \
+	api/test_cases api/test_dtypes api/test_family core/test_transformations backends/test_handlers \
+	backends/test_faults)
+ON_KERNELS = JAXPOOL_TEST_BACKENDS=native JAXPOOL_TEST_NO_SKIPS=1
 
 # With no GPU.
-CUDNN = build/cudnn/nvidia/cudnn
+NVIDIA = build/cuda-tools/nvidia
+CUDA_MODULE = build/cuda-module/jaxpool/_cuda*.so
+NVCC ?= nvcc
 
-$(CUDNN): | $(VENV)/tools
-	$(VENV)/bin/pip install --quiet --no-deps --target build/cudnn 'nvidia-cudnn-cu13>=9,<10'
+$(NVIDIA): | $(VENV)/tools
+	$(VENV)/bin/pip install --quiet --no-deps --target $(@D) 'nvidia-cudnn-cu13>=9,<10' \
+		nvidia-cuda-{runtime,crt,cccl}==13.0.\* nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
+$(NVIDIA): SHELL = bash
 
-cuda-check: $(VENV)/installed-test $(CUDNN)
+# As a user's pip does it, in isolation and fetching nvcc if there is none, but for this module only.
+build/cuda-module/built: $(NATIVE_SOURCES) | $(VENV)/tools
+	JAXPOOL_CUDA=ON CUDAARCHS=90 $(VENV)/bin/pip install --quiet --no-deps --upgrade --target $(@D) \
+		--config-settings build.targets=_cuda --config-settings install.components=_cuda .
+	touch $@
+
+cuda-module: build/cuda-module/built
+	cp $(CUDA_MODULE) jaxpool/
+
+# $(call build_for_host, folder, flags, targets)
+build_for_host = export PATH="$(abspath $(VENV))/bin:$$PATH" \
+	&& cmake -S tests/native/cuda -B $1 -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS="$2" \
+		-DNVIDIA_DIR=$(abspath $(NVIDIA)) -DPython_EXECUTABLE=$(abspath $(PYTHON)) >/dev/null \
+	&& cmake --build $1 --target $3
+# UBSan checks the bounds of local arrays, so ASan leaves the stack alone and is much faster.
+SANITIZE = -O0 -g1 -fsanitize=address,undefined -fno-sanitize=function,vptr -fno-sanitize-recover=all \
+	-mllvm -asan-stack=0 -Wno-unused-command-line-argument
+
+cuda-sanitize: $(NVIDIA)
+	$(call build_for_host,build/cuda-sanitize,$(SANITIZE),check_cuda check_cudnn)
+	build/cuda-sanitize/check_cuda $(or $(CASES),150) $(SEED)
+	build/cuda-sanitize/check_cudnn
+
+cuda-host: $(NVIDIA)
+	$(call build_for_host,build/cuda-host,-O1,cuda_on_host)
+
+cuda-test: $(VENV)/installed-test cuda-host
+	$(ON_KERNELS) PYTHONPATH=build/cuda-host:tests/gpu $(PYTHON) -m pytest -p on_host -n 2 \
+		--dist loadfile -m 'not cpu and not torch and not card' $(GPU_TESTS) $(ARGS)
+
+cuda-check: $(VENV)/installed-test cuda-module cuda-sanitize cuda-test
 	$(PYTHON) -m pytest -m cuda
-	PATH="$(abspath $(VENV))/bin:$$PATH" $(MAKE) -C tests/native cuda CUDNN_DIR=$(abspath $(CUDNN))
+
+# bfloat16 on the oldest card is where toolkits differ. NVCC names the compiler to try.
+cuda-oldest:
+	@mkdir -p build
+	$(NVCC) -std=c++20 --expt-relaxed-constexpr -arch=sm_75 -cubin -Iffi -DJAXPOOL_FORMAT=BF16 \
+		ffi/cuda/launch.cu -o build/oldest.cubin
+	$(NVCC) -std=c++20 -arch=sm_75 -c -Iffi ffi/cuda/device.cu -o build/oldest.o
+
+cuda-ceilings: $(VENV)/installed build/cuda-module/built $(NVIDIA)
+	$(call build_for_host,build/cuda-ceilings,-O0,cuda_launches)
+	PATH="$(NVIDIA)/cu13/bin:$$PATH" PYTHONPATH=build/cuda-ceilings \
+		$(PYTHON) -m benchmarks.ceilings --module $(CUDA_MODULE) $(ARGS)
 
 # On an offline GPU machine, with the packages that its Python already has.
 GPU_PYTHON ?= python3
 GPU_OUT ?= build/gpu
 GPU_STAGES = build test sanitize bench
-ON_GPU = XLA_PYTHON_CLIENT_PREALLOCATE=false JAXPOOL_TEST_BACKENDS=native JAXPOOL_TEST_NO_SKIPS=1
-GPU_PYTEST = $(GPU_PYTHON) -m pytest -q -m 'not cpu and not torch'
-GPU_TESTS = $(patsubst %,tests/%.py,backends/test_kernels api/test_cases api/test_dtypes api/test_family \
-	core/test_transformations backends/test_handlers backends/test_faults gpu/test_on_gpu)
-GPU_WORKERS = $(shell $(GPU_PYTHON) -c 'import xdist' 2>/dev/null && echo -n 6)
+GPU_SECONDS ?= 480
+GPU_PYTEST = $(GPU_PYTHON) -m pytest -v -m 'not cpu and not torch'
+GPU_WORKERS = $(shell $(GPU_PYTHON) -c 'import xdist; print("-n 6")' 2>/dev/null)
+ON_GPU = XLA_PYTHON_CLIENT_PREALLOCATE=false $(ON_KERNELS)
 
 gpu-build:
 	JAXPOOL_CUDA=ON $(GPU_PYTHON) -m pip install --no-build-isolation --no-deps --no-index \
 		--config-settings build-dir=build/gpu-build --editable .
-	$(GPU_PYTHON) -m jaxpool
 
 gpu-test:
+	-$(GPU_PYTHON) -m jaxpool
 	$(ON_GPU) $(GPU_PYTEST) $(GPU_WORKERS) $(GPU_TESTS) $(ARGS)
 
+# $(call sanitized, tool, tests). Every buffer gets an allocation of its own, so an overrun shows.
+sanitized = $(ON_GPU) XLA_PYTHON_CLIENT_ALLOCATOR=platform compute-sanitizer --tool $1 \
+	--error-exitcode 1 --report-api-errors no --kernel-name kns=jaxpool \
+	$(GPU_PYTEST) tests/gpu/test_every_kernel.py -k '$2'
+
 gpu-sanitize:
-	$(ON_GPU) XLA_PYTHON_CLIENT_ALLOCATOR=platform compute-sanitizer --error-exitcode 1 \
-		--report-api-errors no --kernel-name kns=jaxpool $(GPU_PYTEST) tests/backends/test_kernels.py \
-		-k '(extrema or averages) and bfloat16'
+	$(call sanitized,memcheck,float32 or bfloat16); memcheck=$$?; \
+	$(call sanitized,racecheck,bfloat16) && exit $$memcheck
 
 gpu-bench:
 	$(GPU_PYTHON) -m benchmarks --out $(GPU_OUT) $(or $(ARGS),'^(?!pspnet|adaptive|global|segnet|scaling|tiny)')
 
+# Each stage is cut off after GPU_SECONDS, and what it has found so far is already in its log.
+gpu-check: SHELL = bash
 gpu-check:
-	@mkdir -p $(GPU_OUT); table=; failed=0; \
+	@mkdir -p $(GPU_OUT); : > $(GPU_OUT)/stages.txt; set -o pipefail; failed=0; \
 	for stage in $(GPU_STAGES); do \
-		began=$$(date +%s); \
-		$(MAKE) gpu-$$stage && result=passed || { result=FAILED; failed=1; }; \
-		table="$$table$$stage\t$$result\t$$(($$(date +%s) - began)) s\n"; \
-		[ $$stage$$result = buildFAILED ] && break; \
-	done; printf "\n$$table" | tee $(GPU_OUT)/stages.txt; exit $$failed
+		SECONDS=0; result=passed; \
+		PYTHONUNBUFFERED=1 timeout $(GPU_SECONDS) $(MAKE) gpu-$$stage 2>&1 | tee $(GPU_OUT)/$$stage.log \
+			|| { (($$? == 124)) && result='TIMED OUT' || result=FAILED; failed=1; }; \
+		printf '%s\t%s\t%s s\n' $$stage "$$result" $$SECONDS >> $(GPU_OUT)/stages.txt; \
+		[[ $$stage == build && $$result != passed ]] && break; \
+	done; cat $(GPU_OUT)/stages.txt; exit $$failed

@@ -1,29 +1,26 @@
-// A GPU as the planners see it: see cuda/kernels/portable.h. Nothing here waits for the device.
+// A GPU as the kernels see it: see cuda/kernels/portable.h. Nothing here waits for the device.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 #include <functional>
-#include <stdexcept>
+#include <optional>
 #include <string>
 
+#include "cuda/card.h"
 #include "cuda/kernels/portable.h"
 
 namespace jaxpool::gpu {
 
-inline void check(cudaError_t status, const char* action) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // or the next call would report this error as its own
-  std::string message = std::string(action) + " failed: " + cudaGetErrorString(status);
-  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
-    message += ". Reinstall jaxpool on this machine, so that it is compiled for this GPU";
-  }
-  throw std::runtime_error(message);
-}
+// Throws std::runtime_error for any status but success.
+void check(cudaError_t status, const char* action);
+
+Card ask_card(int ordinal);
+
+// Why this module's kernels cannot run on a card, if they cannot.
+std::optional<std::string> find_obstacle(int ordinal);
 
 struct Device {
-  static constexpr int64_t most_elements = kMostElements;
-
   template <class Index, class Kernel>
   void for_each(Index items, const Kernel& kernel) const;
 
@@ -34,6 +31,7 @@ struct Device {
     if (bytes > 0) check(cudaMemsetAsync(data, 0, bytes, stream), "clearing a buffer");
   }
 
+  Card card;
   cudaStream_t stream;
   std::function<void*(size_t)> scratch;
 };

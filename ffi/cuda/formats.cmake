@@ -1,4 +1,4 @@
-# A source file for each element type of cuda/run.h, so that they compile side by side.
+# A source file for each element type of cuda/dispatch.h, so that they compile side by side.
 function(jaxpool_sources_by_format output source)
   cmake_path(ABSOLUTE_PATH source)
   cmake_path(GET source EXTENSION extension)

@@ -1,5 +1,6 @@
 """Loads the compiled modules and registers their handlers with XLA."""
 
+import functools
 import importlib
 import importlib.util
 import os
@@ -34,10 +35,9 @@ def _register(handlers: Mapping[str, Any], platform: str) -> None:
 
 cpu = _load_cpu()
 cuda = _load("_cuda")
-MISSING_CUDA = (
-    "jaxpool was built without its CUDA module; put nvcc on PATH and reinstall jaxpool with "
-    "JAXPOOL_CUDA=ON"
-)
+cuda_plans: Any = _load("_cuda_plans")
+cuda_targets = frozenset(cuda.handlers() if cuda else ())
+MISSING_CUDA = "jaxpool was built without its CUDA module; reinstall it with JAXPOOL_CUDA=ON"
 
 if _forced := os.environ.get("JAXPOOL_CPU_ISA"):
     cpu.use_instruction_set(_forced.lower())
@@ -46,6 +46,10 @@ if cuda:
     _register(cuda.handlers(), "CUDA")
 
 
+@functools.cache
 def cuda_obstacle(device: Any) -> str | None:
     """Why the CUDA module cannot run on `device`, if it cannot. None stands for any GPU."""
-    return None if cuda else MISSING_CUDA
+    if not cuda:
+        return MISSING_CUDA
+    ordinal = getattr(device, "local_hardware_id", None)  # none if it can only be compiled for
+    return None if ordinal is None else cuda.obstacle(ordinal)

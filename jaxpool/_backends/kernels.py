@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxpool._backends import extension
 from jaxpool._backends.activation import ACTIVATIONS
 from jaxpool._geometry import PLAIN_SUM, Divisor, Geometry, Shape, is_static
 
@@ -60,3 +61,15 @@ def window_call(
         divisor_rule=np.int32(divisor.taps),
         divisor=np.float64(divisor.factor),
     )
+
+
+def cuda_target(
+    target: str, operands: list[Any], results: list[Any], attributes: dict[str, Any], capability: int
+) -> str:
+    """The target, or its twin if the best plan needs scratch, which keeps it out of CUDA graphs."""
+    twin = f"{target}_with_scratch"
+    if twin not in extension.cuda_targets:
+        return target
+    values = {name: np.asarray(value).tolist() for name, value in attributes.items()}
+    _, scratch_bytes = extension.cuda_plans.plan(target, operands, results, values, capability)
+    return twin if scratch_bytes else target

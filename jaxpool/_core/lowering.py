@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxpool import _jax
-from jaxpool._backends import choose, site
+from jaxpool._backends import choose, kernels, site
 from jaxpool._backends.choose import Choice, Runner
 from jaxpool._core import sharding
 from jaxpool._geometry import Geometry
@@ -55,7 +55,13 @@ def lower(primitive: Any, ctx: _jax.Context, *operands: Any, **params: Any) -> A
     if hear:
         hear(Lowered(primitive, ctx, params, choice))
     if choice.runner is not Runner.XLA:
-        return _jax.custom_call(ctx, primitive.name, operands, *primitive.call(**params))
+        target, call = primitive.name, primitive.call(**params)
+        if facts.platforms == ("cuda",):
+            arrays: Any = ctx.avals_in, ctx.avals_out
+            ins, outs = ([(x.dtype.name, x.shape) for x in side] for side in arrays)
+            capability = choose.compute_capability(facts.device)
+            target = kernels.cuda_target(target, ins, outs, call.attributes, capability)
+        return _jax.custom_call(ctx, target, operands, *call)
 
     def on_xla(x: jax.Array, *others: jax.Array, **params: Any) -> Any:
         # XLA may merge the crop into our padding, and so bring cropped elements back.

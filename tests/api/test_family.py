@@ -134,7 +134,7 @@ def test_composed_pools_keep_a_batch_sharded(name, mode, backend):
         return y, *pullback(jnp.ones_like(y))
 
     mesh = jax.make_mesh(
-        (2,), ("batch",), (jax.sharding.AxisType.Explicit,), devices=jax.devices()[:2]
+        (2,), ("batch",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")[:2]
     )
     if mode == "explicit":
         sharded, expected = results, jax.jit(results)(x)

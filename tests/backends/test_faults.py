@@ -107,6 +107,7 @@ def test_a_window_and_padding_of_100000_on_a_tiny_input(backend, shape, strides)
 
 
 @pytest.mark.slow
+@pytest.mark.card
 @pytest.mark.parametrize(
     "shape", [(2**15 + 1, 16, 64, 64), (1, 2**15 + 2, 2**16, 1)], ids=["many images", "one image"]
 )

@@ -1,5 +1,8 @@
 """The CUDA module, as far as it goes with no GPU."""
 
+import collections
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -74,7 +77,8 @@ def test_the_handlers_bind_what_is_lowered(calls):
     lowered_for("cuda", every_cudnn_call("cudnn"), X)
     handlers = extension.cuda.handlers()
     distinct = {target: rest for target, *rest in calls}
-    assert set(distinct) == set(handlers) == KERNELS | CUDNN
+    assert set(distinct) == KERNELS | CUDNN
+    assert {target.removesuffix("_with_scratch") for target in handlers} == set(distinct)
 
     for target, (operands, results, attributes) in distinct.items():
         jax.ffi.register_ffi_target(f"replayed_{target}", handlers[target], platform="cpu")
@@ -85,3 +89,22 @@ def test_the_handlers_bind_what_is_lowered(calls):
                 jax.block_until_ready(call(*arrays, **attributes))
             with pytest.raises(jax.errors.JaxRuntimeError, match="first_axis must be from"):
                 jax.block_until_ready(call(*arrays, **attributes | {"first_axis": np.int64(9)}))
+
+
+def test_only_a_call_that_needs_scratch_leaves_cuda_graphs():
+    def pools(x):
+        return jaxpool.global_avg_pool(x, backend="native"), jaxpool.max_pool(
+            x, 2, backend="native"
+        )
+
+    giant = X.update(shape=(1, 4096, 4096, 3))
+    assert targets(lowered_for("cuda", pools, giant)) == {
+        "jaxpool_sum_with_scratch",
+        "jaxpool_extremum",
+    }
+
+
+def test_a_card_that_cannot_be_opened_is_an_obstacle():
+    card = collections.namedtuple("Card", "local_hardware_id")(10_000)
+    assert re.search("no NVIDIA driver|opening the GPU failed", extension.cuda_obstacle(card))
+    assert extension.cuda_obstacle(None) is None

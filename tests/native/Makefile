@@ -9,7 +9,7 @@ SANITIZE = -g1 -fsanitize=address,undefined -fno-sanitize=function -fno-sanitize
 build = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER=$1 -DCMAKE_CXX_FLAGS="$2" $4 >/dev/null \
 	&& cmake --build $(BUILD) --target $3
 
-.PHONY: asan tsan clang aarch64 cuda
+.PHONY: asan tsan clang aarch64
 
 # Unoptimised, it compiles five times as fast, and fails if the linker mixes instruction sets.
 asan:
@@ -27,9 +27,3 @@ clang:
 aarch64:
 	$(call build,aarch64-linux-gnu-g++,-O2 -static,check_cpu,-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64)
 	qemu-aarch64 $(BUILD)/check_cpu $(CASES) $(SEED)
-
-# CUDNN_DIR holds cuDNN's include/ and lib/.
-cuda:
-	$(call build,clang++,-O1 $(SANITIZE),check_cuda check_cudnn,-DCUDNN_DIR=$(CUDNN_DIR))
-	$(BUILD)/check_cuda $(CASES) $(SEED)
-	$(BUILD)/check_cudnn

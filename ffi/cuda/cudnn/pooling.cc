@@ -5,18 +5,17 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #define JAXPOOL_CALL(function, ...) api.check(api.function(__VA_ARGS__), #function)
 
 namespace jaxpool::cudnn {
 namespace {
 
+constexpr int64_t kMaxPlanes = 1024;  // bounds the search for a number that divides the batch
+
 using Numbers = std::array<int, kMaxAxes + 2>;
 using Descriptor = std::unique_ptr<void, int (*)(void*)>;
-
-void require(bool condition, const char* rule) {
-  if (!condition) throw std::invalid_argument(rule);
-}
 
 // A handle serves one thread at a time. Making one is slow, so they are kept for good.
 class BorrowedHandle {
@@ -43,10 +42,16 @@ class BorrowedHandle {
   void* handle_ = nullptr;
 };
 
+// A first axis that pooling leaves alone is more batch, so cuDNN's faster 2-D kernels can run.
+Geometry without_idle_depth(Geometry geometry) {
+  if (geometry.axes[0].is_identity()) geometry.outer *= std::exchange(geometry.axes[0], {}).size;
+  return geometry;
+}
+
 // cuDNN takes two or three pooled axes, behind a batch and channels.
 struct Shape {
   Shape(const Geometry& geometry, int64_t planes_per_image)
-      : axes(std::span(geometry.axes).last(geometry.axes[0].is_identity() ? 2 : 3)),
+      : axes(std::span(geometry.axes).last(geometry.axes[0] == Axis{} ? 2 : 3)),
         rank(int(axes.size()) + 2),
         inner(geometry.inner),
         channels(planes_per_image * inner) {}
@@ -86,7 +91,8 @@ Descriptor describe_windows(const Api& api, Mode mode, const Shape& shape) {
   return descriptor;
 }
 
-// The descriptors accept more than the kernels do. jaxpool/_cudnn.py says the same with details.
+// The descriptors accept more than the kernels do. jaxpool/_backends/cudnn.py says the same with
+// details.
 void require_expressible(const Call& call) {
   require(call.mode >= kMax && call.mode <= kMaxDeterministic, "mode must be from 0 to 3");
   require(call.dtype == DType::kF64 || call.dtype == DType::kF32 || call.dtype == DType::kF16,
@@ -102,18 +108,18 @@ void require_expressible(const Call& call) {
 }  // namespace
 
 void run(const Api& api, int device, void* stream, const Call& call, Limits limits) {
-  const Geometry& geometry = call.geometry;
+  const Geometry geometry = without_idle_depth(call.geometry);
   require_expressible(call);
   if (geometry.out_elements() == 0) return;
   const int64_t largest = greater(geometry.in_pixels(), geometry.out_pixels()) * geometry.inner;
   require(largest <= limits.elements, "cuDNN takes fewer than 2^31 elements in one image");
 
   // Channels first, any number of planes that divides them all can stand for the channels.
-  int64_t planes = geometry.inner > 1 ? 1 : lesser(1024, limits.elements / largest);
+  int64_t planes = geometry.inner > 1 ? 1 : lesser(kMaxPlanes, limits.elements / largest);
   while (geometry.outer % planes != 0) --planes;
   const Shape shape(geometry, planes);
   const int64_t images = geometry.outer / planes;
-  const int64_t most = lesser(limits.batch, limits.elements / (largest * planes));
+  const int64_t max_batch = lesser(limits.batch, limits.elements / (largest * planes));
 
   const Descriptor windows = describe_windows(api, call.mode, shape);
   const BorrowedHandle handle(api, device);
@@ -124,8 +130,8 @@ void run(const Api& api, int device, void* stream, const Call& call, Limits limi
   const void* alpha = is_double ? static_cast<const void*>(doubles) : floats;
   const void* beta = is_double ? static_cast<const void*>(doubles + 1) : floats + 1;
 
-  for (int64_t first = 0; first < images; first += most) {
-    const int64_t batch = lesser(most, images - first);
+  for (int64_t first = 0; first < images; first += max_batch) {
+    const int64_t batch = lesser(max_batch, images - first);
     const Numbers y_sizes = shape.sizes(batch, &Axis::out);
     const Descriptor x = describe_tensor(api, call.dtype, shape, shape.sizes(batch, &Axis::size));
     const Descriptor y = describe_tensor(api, call.dtype, shape, y_sizes);

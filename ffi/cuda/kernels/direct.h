@@ -1,6 +1,7 @@
 // Any geometry, with a thread for each pack of the result.
 #pragma once
 
+#include "cuda/kernels/lanes.h"
 #include "cuda/kernels/reducers.h"
 #include "cuda/kernels/windows.h"
 
@@ -11,116 +12,157 @@ struct Portion {
   int row = 0, row_step = 1, column = 0, column_step = 1;
 };
 
-template <class Reducer, class Index>
-JAXPOOL_DEVICE auto reduce_window(const Reducer& reducer, const Windows<Index>& windows,
-                                  const Position<Index>& output, Portion portion = {}) {
-  const auto& [depth, height, width] = windows.axes;
+template <class Reducer, class Kind, class Index>
+JAXPOOL_DEVICE auto reduce_window(const Reducer& reducer, const Kind& lanes,
+                                  const Windows<Index>& windows, const Position<Index>& output,
+                                  Portion portion = {}) {
+  const auto &depth = windows.axes[0], &height = windows.axes[1], &width = windows.axes[2];
   const auto ds = depth.taps(output.at[0]), hs = height.taps(output.at[1]),
              ws = width.taps(output.at[2]);
-  const bool is_empty = ds.count == 0 || hs.count == 0 || ws.count == 0;
-  auto best = nothing(reducer, is_empty ? kNoWinner : 0);
-  if (is_empty) return best;
+  if (ds.count == 0 || hs.count == 0 || ws.count == 0) return nothing(reducer, kNoWinner);
+  Accumulator<Reducer> accumulator(nothing(reducer, 0));
   JAXPOOL_UNROLL_BY(1)
   for (Index d = 0; d < ds.count; ++d) {
     JAXPOOL_UNROLL_BY(1)
     for (Index h = portion.row; h < hs.count; h += portion.row_step) {
-      const Index row = windows.in_pixel(output.image, ds.first + d * depth.dilation.value,
-                                         hs.first + h * height.dilation.value, ws.first);
+      const Index pixel = windows.in_pixel(output.image, ds.first + d * depth.dilation.value,
+                                           hs.first + h * height.dilation.value, ws.first);
       const Index row_offset = (d * height.radix.value + h) * width.radix.value;
-      JAXPOOL_UNROLL_BY(4)
-      for (Index w = portion.column; w < ws.count; w += portion.column_step) {
-        const Index index = (row + w * width.dilation.value) * windows.inner + output.channel;
-        const auto values = load<Reducer::kLanes>(reducer.source + index);
-        reducer.merge(best, reducer.lift(values, uniform(uint32_t(row_offset + w))));
-      }
+      accumulate<Reducer, Index>(
+          accumulator, portion.column, ws.count, portion.column_step, [&](Index w) {
+            const Index index = (pixel + w * width.dilation.value) * windows.inner + output.channel;
+            return reducer.lift(lanes.load(reducer.source + index),
+                                uniform(uint32_t(row_offset + w)));
+          });
     }
   }
-  return best;
+  return accumulator.total();
 }
 
-template <class Reducer, class Index>
-JAXPOOL_DEVICE void write_window(const Reducer& reducer, const Windows<Index>& windows, Index item,
+template <class Reducer, class Kind, class Index>
+JAXPOOL_DEVICE void write_window(const Reducer& reducer, const Kind& lanes,
+                                 const Windows<Index>& windows, Index item,
                                  const typename Reducer::Partial& partial) {
   const auto [d, h, w] = windows.out_position(item).at;
-  reducer.template write<widest_offset(Reducer::kLanes)>(
+  reducer.template write<max_offset_bytes(Reducer::kLanes)>(
       partial, uniform(windows.denominator(reducer.divisor, d, h, w)),
-      StoreAt<Index>{item * Reducer::kLanes});
+      StoreAt<Kind, Index>{lanes, item * Kind::kChannels});
 }
 
-template <class Reducer>
+template <class Reducer, class Kind>
 struct DirectForward {
   Reducer reducer;
+  LanesOfCall<Kind> lanes;
   Windows<int> windows;
 
   JAXPOOL_DEVICE void operator()(int item) const {
-    const auto partial = reduce_window(reducer, windows, windows.out_position(item));
-    write_window(reducer, windows, item, partial);
+    const auto partial = reduce_window(reducer, lanes.x, windows, windows.out_position(item));
+    write_window(reducer, lanes.y, windows, item, partial);
   }
 };
 
+// Calls use(has_won), where has_won(lane) says whether the offset at `index` is `offset`.
+template <class Kind, class Index, class Use>
+JAXPOOL_DEVICE void visit_winners(const Offsets& offsets, const Kind& lanes, Index index,
+                                  uint32_t offset, Use use) {
+  offsets.visit<max_offset_bytes(Kind::kCount)>([&]<class Offset>(const Offset* array) {
+    const auto differences = lanes.load(array + index) ^ Offset(offset);
+    use([&](int lane) { return differences.is_zero(lane); });
+  });
+}
+
 // Each input element collects from the windows that hold it, in a fixed order.
-template <Op op, class T, int N, class Index>
+template <Op op, class T, class Kind, class Index>
 struct DirectBackward {
+  using Reducer = Sum<T, Kind::kCount>;
   using Wide = typename T::Wide;
 
-  Operands<T> operands;
+  Reducer reducer;
+  LanesOfCall<Kind> lanes;
   Windows<Index> windows;
 
   JAXPOOL_DEVICE void operator()(Index item) const {
     const Position<Index> input = windows.in_position(item);
-    Wide totals[N] = {};
-    for_each_holder(0, input, 0, [&](Index d, Index plane_offset) {
-      for_each_holder(1, input, plane_offset, [&](Index h, Index row_offset) {
-        for_each_holder(2, input, row_offset, [&](Index w, Index offset) {
-          const Index index =
-              windows.out_pixel(input.image, d, h, w) * windows.inner + input.channel;
-          const auto values = load<N>(operands.source + index);
-          if constexpr (op == Op::kSpread) {
-            const auto denominator = windows.denominator(operands.divisor, d, h, w);
-            JAXPOOL_UNROLL
-            for (int i = 0; i < N; ++i) totals[i] += denominator.divide(T::widen(values[i]));
-          } else {
-            operands.offsets.template visit<widest_offset(N)>([&](const auto* offsets) {
-              const auto winners = load<N>(offsets + index);
-              JAXPOOL_UNROLL
-              for (int i = 0; i < N; ++i) {
-                if (winners[i] == uint32_t(offset)) totals[i] += T::widen(values[i]);
-              }
-            });
-          }
+    const Span<Index> holders[] = {windows.axes[0].holders(input.at[0]),
+                                   windows.axes[1].holders(input.at[1]),
+                                   windows.axes[2].holders(input.at[2])};
+    const auto each = [&](int dim, const Holder& outer, auto visit) {
+      const AxisMap<Index>& axis = windows.axes[dim];
+      JAXPOOL_UNROLL_BY(1)
+      for (Index k = 0; k < holders[dim].count; ++k) {
+        const Index o = holders[dim].first + k * axis.holder_step.value;
+        visit(Holder{outer.pixel * axis.out.value + o,
+                     outer.offset * axis.radix.value + axis.digit(o, input.at[dim]),
+                     outer.divisor * Wide(axis.divisor(o))});
+      }
+    };
+    Accumulator<Reducer> accumulator({});
+    each(0, {input.image, 0, reducer.divisor}, [&](const Holder& plane) {
+      each(1, plane, [&](const Holder& row) {
+        each(2, row, [&](const Holder& window) {
+          collect(accumulator.recent.totals, window, input.channel);
+          accumulator.added(1);
         });
       });
     });
-    store(operands.result + item * N, rounded<T, N>([&](int i) { return totals[i]; }));
+    const auto total = accumulator.total();
+    lanes.x.store(reducer.result + item * Kind::kChannels,
+                  rounded<T, Kind::kCount>([&](int lane) { return total.totals[lane]; }));
   }
 
  private:
-  // Visits the windows along one axis that hold `input`, appending its digit to `offset`.
-  template <class Visit>
-  JAXPOOL_DEVICE void for_each_holder(int dim, const Position<Index>& input, Index offset,
-                                      Visit visit) const {
-    const Ruler<Index>& axis = windows.axes[dim];
-    const auto holders = axis.spanning(input.at[dim]);
-    JAXPOOL_UNROLL_BY(1)
-    for (Index o = holders.first; o < holders.first + holders.count; ++o) {
-      const auto taps = axis.taps(o);
-      Index digit = input.at[dim] - taps.first;
-      if (taps.count > 0 && digit >= 0 && axis.dilation.pop(digit) == 0) {
-        visit(o, offset * axis.radix.value + digit);
-      }
+  // A window that holds the element, as far as the axes so far determine it.
+  struct Holder {
+    Index pixel, offset;
+    Wide divisor;
+  };
+
+  JAXPOOL_DEVICE void collect(Wide (&totals)[Kind::kCount], const Holder& window,
+                              Index channel) const {
+    const Index index = window.pixel * windows.inner + channel;
+    const auto values = lanes.y.load(reducer.source + index);
+    if constexpr (op == Op::kScatter) {
+      visit_winners(reducer.offsets, lanes.y, index, uint32_t(window.offset), [&](auto has_won) {
+        JAXPOOL_UNROLL
+        for (int i = 0; i < Kind::kCount; ++i) {
+          if (has_won(i)) totals[i] += T::widen(values[i]);
+        }
+      });
+    } else if constexpr (Kind::kCount > 1) {
+      const Wide reciprocal = 1 / window.divisor;
+      JAXPOOL_UNROLL
+      for (int i = 0; i < Kind::kCount; ++i) totals[i] += T::widen(values[i]) * reciprocal;
+    } else {
+      totals[0] += T::widen(values[0]) / window.divisor;
     }
   }
 };
 
-template <Op op, class T, int N, class Index, class Device>
-void launch_direct(Device& device, const Problem& problem) {
-  const Windows<Index> windows(problem.geometry, problem.divisor_rule, N);
-  const auto items = Index(problem.result_elements() / N);
-  if constexpr (is_backward(op)) {
-    device.for_each(items, DirectBackward<op, T, N, Index>{Operands<T>(problem), windows});
+template <Op op, class T, class Index, class Kind, class Device>
+void launch_direct(Device& device, const Problem& problem, const LanesOfCall<Kind>& lanes) {
+  const Windows<Index> windows(problem.geometry, problem.divisor_rule, Kind::kChannels);
+  const Geometry packs = in_packs(problem.geometry, Kind::kKind, T::kDType);
+  if constexpr (kIsBackward<op>) {
+    using Kernel = DirectBackward<op, T, Kind, Index>;
+    device.for_each(Index(packs.in_elements()),
+                    Kernel{typename Kernel::Reducer(problem), lanes, windows});
   } else {
-    using Reducer = ReducerOf<op, T, N>;
-    device.for_each(items, DirectForward<Reducer>{Reducer(problem), windows});
+    using Reducer = ReducerOf<op, T, Kind::kCount>;
+    device.for_each(Index(packs.out_elements()),
+                    DirectForward<Reducer, Kind>{Reducer(problem), lanes, windows});
+  }
+}
+
+template <Op op, class T, class Device>
+void launch(Device& device, const Problem& problem, const DirectPlan& plan, const Launch& context) {
+  if (!context.has_wide_indices) {
+    visit_lanes<T, true>(plan.lanes, problem.geometry, [&](const auto& lanes) {
+      launch_direct<op, T, int>(device, problem, lanes);
+    });
+  } else if constexpr (kIsBackward<op>) {
+    launch_direct<op, T, int64_t>(device, problem, LanesOfCall<ChannelLanes<1>>(problem.geometry));
+  } else {
+    no_kernel();
   }
 }
 

@@ -9,21 +9,22 @@
 
 namespace jaxpool::gpu {
 
-// Divides numbers that are not negative. With 32 bits, it takes a multiplication and a shift.
+// Divides numbers that are not negative. With 32 bits, it takes a multiplication and a shift
+// (Granlund and Montgomery).
 template <class Index>
 class Divider {
  public:
   Divider() = default;
-  explicit Divider(int64_t divisor) : value(Index(divisor)) {
+  explicit Divider(int64_t divisor) : value(Index(divisor)), negated_(-value) {
     if constexpr (sizeof(Index) == 4) {
-      shift_ = 31 + std::bit_width(uint32_t(divisor - 1));
-      multiplier_ = uint32_t(((uint64_t{1} << shift_) + divisor - 1) / divisor);
+      shift_ = std::bit_width(uint32_t(divisor - 1));
+      multiplier_ = uint32_t((uint64_t{1} << (32 + shift_)) / divisor + 1);  // less its bit 32
     }
   }
 
   JAXPOOL_DEVICE Index floor(Index n) const {
     if constexpr (sizeof(Index) == 4) {
-      return Index(uint64_t{uint32_t(n)} * multiplier_ >> shift_);
+      return Index((multiply_high(uint32_t(n), multiplier_) + uint32_t(n)) >> shift_);
     } else {
       return n / value;
     }
@@ -32,7 +33,7 @@ class Divider {
 
   // Removes the lowest digit of `n` in this base, and returns it.
   JAXPOOL_DEVICE Index pop(Index& n) const {
-    const Index rest = floor(n), digit = n - rest * value;
+    const Index rest = floor(n), digit = n + rest * negated_;
     n = rest;
     return digit;
   }
@@ -40,6 +41,7 @@ class Divider {
   Index value = 1;
 
  private:
+  Index negated_ = -1;  // a multiply-add cannot subtract
   uint32_t multiplier_ = 0, shift_ = 0;
 };
 
@@ -55,7 +57,7 @@ struct Denominator {
   }
 
   // One Newton step turns the product with the reciprocal into the quotient, so the mean of equal
-  // values is that value. The reciprocal must be a normal number: see `is_moderate`.
+  // values is that value. The reciprocal must be a normal number: see kMaxModerateDivisor.
   JAXPOOL_DEVICE Real divide(Real sum) const {
     if constexpr (kRefines) {
       const float estimate = sum * reciprocal;
@@ -66,9 +68,5 @@ struct Denominator {
     }
   }
 };
-
-inline bool is_moderate(double divisor) {
-  return std::abs(divisor) > 0x1p-60 && std::abs(divisor) < 0x1p60;
-}
 
 }  // namespace jaxpool::gpu

@@ -12,10 +12,33 @@
 #include <type_traits>
 
 #include "cuda/kernels/portable.h"
+#include "cuda/plan/shapes.h"
 
 namespace jaxpool::gpu {
 
+// NaN beats every number, and nothing beats NaN.
+template <class Wide>
+JAXPOOL_DEVICE bool beats(Wide a, Wide b) {
+  return !(a <= b) & (b == b);
+}
+
+// The same for two 16-bit values at once: all ones in each half of `a` that beats its half of `b`.
+template <class Pair>
+JAXPOOL_DEVICE uint32_t beats_mask(Pair a, Pair b) {
+  return __hgtu2_mask(a, b) & __heq2_mask(b, b);
+}
+
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ < 800
+// Older cards cannot compare bfloat16, and CUDA 12.0 does not emulate it.
+JAXPOOL_DEVICE uint32_t beats_mask(__nv_bfloat162 a, __nv_bfloat162 b) {
+  const uint32_t x = bit_cast<uint32_t>(a), y = bit_cast<uint32_t>(b), high = 0xffff0000;
+  return (beats(bit_cast<float>(x << 16), bit_cast<float>(y << 16)) ? ~high : 0) |
+         (beats(bit_cast<float>(x & high), bit_cast<float>(y & high)) ? high : 0);
+}
+#endif
+
 struct F64 {
+  static constexpr DType kDType = DType::kF64;
   using Bits = uint64_t;
   using Wide = double;
   static constexpr Bits kLowest = Bits{0xfff} << 52, kFlip = Bits{1} << 63;
@@ -24,6 +47,7 @@ struct F64 {
 };
 
 struct F32 {
+  static constexpr DType kDType = DType::kF32;
   using Bits = uint32_t;
   using Wide = float;
   static constexpr Bits kLowest = 0xff800000, kFlip = 0x80000000;
@@ -32,6 +56,7 @@ struct F32 {
 };
 
 struct BF16 {
+  static constexpr DType kDType = DType::kBF16;
   using Bits = uint16_t;
   using Wide = float;
   using Pair = __nv_bfloat162;
@@ -42,6 +67,7 @@ struct BF16 {
 };
 
 struct F16 {
+  static constexpr DType kDType = DType::kF16;
   using Bits = uint16_t;
   using Wide = float;
   using Pair = __half2;
@@ -53,6 +79,7 @@ struct F16 {
 
 template <__nv_fp8_interpretation_t kKind>
 struct F8 {
+  static constexpr DType kDType = kKind == __NV_E4M3 ? DType::kF8E4M3FN : DType::kF8E5M2;
   using Bits = uint8_t;
   using Wide = float;
   static constexpr Bits kLowest = kKind == __NV_E4M3 ? 0xfe : 0xfc, kFlip = 0x80;
@@ -66,17 +93,18 @@ struct F8 {
 struct F8E4M3FN : F8<__NV_E4M3> {};
 struct F8E5M2 : F8<__NV_E5M2> {};
 
-template <class T>
+template <class T, DType dtype>
 struct Integer {
+  static constexpr DType kDType = dtype;
   using Bits = std::make_unsigned_t<T>;
   using Wide = int32_t;
   static constexpr Bits kLowest = Bits(std::numeric_limits<T>::min()), kFlip = Bits(-1);
   static JAXPOOL_DEVICE Wide widen(Bits bits) { return T(bits); }
   static JAXPOOL_DEVICE Bits narrow(Wide value) { return Bits(value); }
 };
-struct I8 : Integer<int8_t> {};
-struct U8 : Integer<uint8_t> {};
-struct I32 : Integer<int32_t> {};
+struct I8 : Integer<int8_t, DType::kI8> {};
+struct U8 : Integer<uint8_t, DType::kU8> {};
+struct I32 : Integer<int32_t, DType::kI32> {};
 
 template <class T>
 concept Floating = std::is_floating_point_v<typename T::Wide>;
@@ -84,12 +112,10 @@ concept Floating = std::is_floating_point_v<typename T::Wide>;
 template <class T>
 concept Pairable = requires { typename T::Pair; };
 
-// The types that models train in. Only they get every tuned kernel, which keeps the build short.
 template <class T>
-concept Tuned = Pairable<T> || std::is_same_v<T, F32>;
+concept Tuned = kTunedDTypes.contains(T::kDType);
 
-// The lanes of a full vector: 16 bytes, but 8-bit types would need too many registers for that.
 template <class T>
-inline constexpr int kFullLanes = sizeof(typename T::Bits) == 1 ? 4 : 16 / sizeof(typename T::Bits);
+inline constexpr int kFullLanes = full_lanes(T::kDType);
 
 }  // namespace jaxpool::gpu

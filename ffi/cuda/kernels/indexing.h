@@ -1,8 +1,6 @@
 // Moving elements by offset or by index. Both are data, so every one is checked before use.
 #pragma once
 
-#include <stdexcept>
-
 #include "cuda/kernels/reducers.h"
 #include "cuda/kernels/windows.h"
 
@@ -24,7 +22,7 @@ struct FollowOffsets {
     Index rest = exists ? offset : 0, at[kMaxAxes];
     JAXPOOL_UNROLL
     for (int dim = kMaxAxes - 1; dim >= 0; --dim) {
-      const Ruler<Index>& axis = windows.axes[dim];
+      const AxisMap<Index>& axis = windows.axes[dim];
       const auto taps = axis.taps(output.at[dim]);
       const Index digit = dim > 0 ? axis.radix.pop(rest) : rest;
       exists &= digit < taps.count;
@@ -68,7 +66,7 @@ struct ClaimTargets {
 
   JAXPOOL_DEVICE void operator()(Index item) const {
     const auto target = targets[item];
-    if (target.exists) raise_to(claims + target.index, target.rank);
+    if (target.exists) atomic_max(claims + target.index, target.rank);
   }
 };
 
@@ -90,21 +88,18 @@ struct FollowClaims {
   }
 };
 
-// kUnpool and kPick need `claims`: a word for each element of x.
 template <Op op, class Bits, class Index, class Device>
-void launch_indexing(Device& device, const Problem& problem, uint32_t* claims) {
+void launch_indexing(Device& device, const Problem& problem, [[maybe_unused]] void* scratch) {
   const Geometry& geometry = problem.geometry;
   const auto* source = static_cast<const Bits*>(problem.source);
   auto* result = static_cast<Bits*>(problem.result);
   const auto items = Index(geometry.out_elements());
-  if constexpr (op == Op::kGather || op == Op::kLocate) {
+  if constexpr (operation(op).uses(Content::kOffsets)) {
     const Offsets offsets{problem.offsets, size_of(problem.offset_dtype)};
     device.for_each(items, FollowOffsets<op, Bits, Index>{
                                source, result, offsets, {geometry, Divisor::kConstant, 1}});
   } else {
-    if (geometry.out_pixels() > kSizeLimit) {
-      throw std::invalid_argument("the pooled axes must hold at most 2^31 indices");
-    }
+    auto* claims = static_cast<uint32_t*>(scratch);  // one for each element of x
     const Targets<Index> targets{
         static_cast<const int32_t*>(problem.offsets), Divider<Index>(geometry.inner),
         Divider<Index>(geometry.out_pixels()), Index(geometry.in_pixels())};

@@ -1,4 +1,4 @@
-// Neighbouring elements that move between memory and registers in one instruction.
+// The elements that a thread works on at once, and how they move between memory and registers.
 #pragma once
 
 #include <bit>
@@ -9,19 +9,27 @@
 
 namespace jaxpool::gpu {
 
+// The type that moves this many bytes in one instruction.
+template <size_t kBytes>
+using AccessOf = std::tuple_element_t<std::countr_zero(kBytes),
+                                      std::tuple<uint8_t, uint16_t, uint32_t, uint2, uint4>>;
+
 // Narrow lanes share 32-bit words, as they do in registers. Lane numbers must be constants once
 // loops are unrolled, or the pack lands in local memory.
 template <class Bits, int N>
 struct Pack {
   using Word = std::conditional_t<(sizeof(Bits) < 4 && sizeof(Bits) * N >= 4), uint32_t, Bits>;
-  using Access = std::tuple_element_t<std::countr_zero(sizeof(Bits) * N),
-                                      std::tuple<uint8_t, uint16_t, uint32_t, uint2, uint4>>;
   static constexpr int kPerWord = sizeof(Word) / sizeof(Bits), kWords = N / kPerWord;
 
   Word words[kWords];
 
   JAXPOOL_DEVICE Bits operator[](int lane) const {
     return Bits(words[lane / kPerWord] >> shift(lane));
+  }
+
+  // One instruction, where taking the lane out and comparing it would be two.
+  JAXPOOL_DEVICE bool is_zero(int lane) const {
+    return (words[lane / kPerWord] & Word(Word(Bits(-1)) << shift(lane))) == 0;
   }
 
   template <class LaneOf>
@@ -51,7 +59,7 @@ struct Pack {
 // `address` must be a multiple of the pack's size, here and in `store`.
 template <int N, class Bits>
 JAXPOOL_DEVICE Pack<Bits, N> load(const Bits* address) {
-  using Access = typename Pack<Bits, N>::Access;
+  using Access = AccessOf<sizeof(Bits) * N>;
   return bit_cast<Pack<Bits, N>>(read_only(reinterpret_cast<const Access*>(address)));
 }
 
@@ -62,19 +70,9 @@ JAXPOOL_DEVICE Pack<Bits, N> load_or(Bits fill, bool exists, const Bits* array, 
 
 template <class Bits, int N>
 JAXPOOL_DEVICE void store(Bits* address, const Pack<Bits, N>& pack) {
-  using Access = typename Pack<Bits, N>::Access;
+  using Access = AccessOf<sizeof(Bits) * N>;
   *reinterpret_cast<Access*>(address) = bit_cast<Access>(pack);
 }
-
-// Stores packs at one index, of whichever array it is given.
-template <class Index>
-struct StoreAt {
-  Index index;
-  template <class Bits, int N>
-  JAXPOOL_DEVICE void operator()(Bits* array, const Pack<Bits, N>& pack) const {
-    store(array + index, pack);
-  }
-};
 
 template <class T, int N, class LaneOf>
 JAXPOOL_DEVICE Pack<typename T::Bits, N> rounded(LaneOf lane_of) {

@@ -1,19 +1,24 @@
 // The few things that differ between a GPU and the host, where tests run this same source.
 //
-// Planners launch kernels on a Device, which provides
+// Kernels are launched on a Device, which provides
+//   card                         its limits: see cuda/card.h
 //   for_each(items, kernel)      kernel(item) for each item, one thread each
 //   cooperate(grid, kernel)      kernel(block) for each block; see Block in cuda/launch.cu
 //   clear(pointer, bytes)
 //   scratch(bytes)               memory that lasts until the call's kernels have run
-//   most_elements                how many elements of an array one 32-bit launch may cover
 #pragma once
 
 #include <vector_types.h>
 
 #include <cstdint>
 #include <cstring>
+#include <stdexcept>
+
+#include "cuda/tuning.h"
 
 #ifdef __CUDACC__
+#include <cuda_pipeline_primitives.h>
+
 #define JAXPOOL_DEVICE __device__ __forceinline__
 #define JAXPOOL_PRAGMA(text) _Pragma(#text)
 #else
@@ -25,18 +30,21 @@
 
 namespace jaxpool::gpu {
 
-inline constexpr int kWarp = 32;
-inline constexpr int kItemsPerBlock = 256;
-inline constexpr int kMostThreads = 512;           // in a block that cooperates
-inline constexpr int kMostSharedBytes = 56 << 10;  // sm_75 allows 64 KB; four blocks fit on sm_90
-// Half the range of int32, which leaves room for positions a little outside an array.
-inline constexpr int64_t kMostElements = int64_t{1} << 30;
-
 struct Grid {
   int64_t blocks;
   int threads;
   int shared_bytes;
 };
+
+// What a plan gives to every kernel's `launch`, besides that kernel's own parameters.
+struct Launch {
+  bool has_wide_indices;
+  void* scratch;
+};
+
+[[noreturn]] inline void no_kernel() {
+  throw std::logic_error("the plan names a kernel that does not exist");
+}
 
 template <class To, class From>
 JAXPOOL_DEVICE To bit_cast(const From& from) {
@@ -56,8 +64,34 @@ JAXPOOL_DEVICE T read_only(const T* address) {
 #endif
 }
 
+JAXPOOL_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) {
+#ifdef __CUDA_ARCH__
+  return __umulhi(a, b);
+#else
+  return uint32_t(uint64_t{a} * b >> 32);
+#endif
+}
+
+// Starts to copy from global to shared memory, with no register in between where the card can.
+// The thread must `finish_copies` before the end of its step.
+template <class Access>
+JAXPOOL_DEVICE void start_copy(Access* shared, const Access* global) {
+#ifdef __CUDA_ARCH__
+  __pipeline_memcpy_async(shared, global, sizeof(Access));
+#else
+  *shared = *global;
+#endif
+}
+
+JAXPOOL_DEVICE void finish_copies() {
+#ifdef __CUDA_ARCH__
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+#endif
+}
+
 // Unlike a floating-point sum, a maximum does not depend on the order in which threads arrive.
-JAXPOOL_DEVICE void raise_to(uint32_t* address, uint32_t value) {
+JAXPOOL_DEVICE void atomic_max(uint32_t* address, uint32_t value) {
 #ifdef __CUDA_ARCH__
   atomicMax(address, value);
 #else

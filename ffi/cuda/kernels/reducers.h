@@ -3,6 +3,8 @@
 //   lift(values, offset_of)         elements as a Partial; offset_of(lane) says where they lie
 //   merge(earlier, later)           adds the later Partial to the earlier
 //   shifted(partial, by)            the same Partial with its offsets moved
+//   kRounds                         whether merges round, so that long runs need an Accumulator
+//   kIsIdempotent                   whether merging an element twice changes nothing
 //   write(partial, denominator_of, place)    finishes it and calls place(array, pack)
 #pragma once
 
@@ -16,14 +18,14 @@ struct Offsets {
   void* data;
   int bytes;
 
-  // Calls `use` with a typed pointer. Types wider than kWidest are left out of the kernel.
-  template <int kWidest, class Use>
+  // Calls `use` with a typed pointer. Types wider than kMaxBytes are left out of the kernel.
+  template <int kMaxBytes, class Use>
   JAXPOOL_DEVICE void visit(Use use) const {
-    if (kWidest == 1 || bytes == 1) return use(static_cast<uint8_t*>(data));
-    if constexpr (kWidest >= 2) {
-      if (kWidest == 2 || bytes == 2) return use(static_cast<uint16_t*>(data));
+    if (kMaxBytes == 1 || bytes == 1) return use(static_cast<uint8_t*>(data));
+    if constexpr (kMaxBytes >= 2) {
+      if (kMaxBytes == 2 || bytes == 2) return use(static_cast<uint16_t*>(data));
     }
-    if constexpr (kWidest == 4) use(static_cast<uint32_t*>(data));
+    if constexpr (kMaxBytes == 4) use(static_cast<uint32_t*>(data));
   }
 };
 
@@ -71,59 +73,64 @@ struct Operands {
   Bits flip;
 };
 
-// The first greatest element and its offset. With kPairs, a register holds two 16-bit values and
-// another their offsets.
-template <class T, int N, bool kPairs = (Pairable<T> && N > 1)>
+// The first greatest element, and with kOffsets where it lies. With kPairs, a register holds two
+// 16-bit values and another their offsets.
+template <class T, int N, bool kOffsets = true, bool kPairs = (Pairable<T> && N > 1)>
 struct Extremum : Operands<T> {
   using Operands<T>::Operands;
   using Bits = typename T::Bits;
   using Values = Pack<Bits, N>;
   using Key = std::conditional_t<kPairs, uint32_t, typename T::Wide>;
   static constexpr int kLanes = N, kKeys = kPairs ? N / 2 : N;
+  static constexpr bool kRounds = false, kIsIdempotent = true;
 
-  struct alignas(N > 2 ? 16 : 8) Partial {
+  struct Keys {
+    Key keys[kKeys];
+  };
+  struct KeysAndOffsets {
     Key keys[kKeys];
     uint32_t offsets[kKeys];
   };
+  using Partial = std::conditional_t<kOffsets, KeysAndOffsets, Keys>;
 
   JAXPOOL_DEVICE Bits padding() const { return T::kLowest ^ this->flip; }
 
   template <class OffsetOf>
-  JAXPOOL_DEVICE Partial lift(const Values& values, OffsetOf offset_of) const {
+  JAXPOOL_DEVICE Partial lift(const Values& values, [[maybe_unused]] OffsetOf offset_of) const {
     const Values flipped = values ^ this->flip;
     Partial partial;
     JAXPOOL_UNROLL
     for (int i = 0; i < kKeys; ++i) {
       if constexpr (kPairs) {
         partial.keys[i] = flipped.words[i];
-        partial.offsets[i] = Pack<uint16_t, N>::of(offset_of).words[i];
+        if constexpr (kOffsets) partial.offsets[i] = Pack<uint16_t, N>::of(offset_of).words[i];
       } else {
         partial.keys[i] = T::widen(flipped[i]);
-        partial.offsets[i] = offset_of(i);
+        if constexpr (kOffsets) partial.offsets[i] = offset_of(i);
       }
     }
     return partial;
   }
-
-  // NaN beats every number, and nothing beats NaN.
-  static JAXPOOL_DEVICE bool beats(Key a, Key b) { return !(a <= b) & (b == b); }
 
   static JAXPOOL_DEVICE void merge(Partial& earlier, const Partial& later) {
     JAXPOOL_UNROLL
     for (int i = 0; i < kKeys; ++i) {
       if constexpr (kPairs) {
         using Pair = typename T::Pair;
-        const Pair a = bit_cast<Pair>(later.keys[i]), b = bit_cast<Pair>(earlier.keys[i]);
-        const uint32_t wins = __hgtu2_mask(a, b) & __heq2_mask(b, b);
-        earlier.keys[i] = (later.keys[i] & wins) | (earlier.keys[i] & ~wins);
-        earlier.offsets[i] = (later.offsets[i] & wins) | (earlier.offsets[i] & ~wins);
+        const uint32_t wins =
+            beats_mask(bit_cast<Pair>(later.keys[i]), bit_cast<Pair>(earlier.keys[i]));
+        earlier.keys[i] = select_bits(wins, later.keys[i], earlier.keys[i]);
+        if constexpr (kOffsets) {
+          earlier.offsets[i] = select_bits(wins, later.offsets[i], earlier.offsets[i]);
+        }
       } else {
         take_if(beats(later.keys[i], earlier.keys[i]), earlier, later, i);
       }
     }
   }
 
-  // For partials whose elements interleave: offsets settle the ties.
+  // For partials whose elements interleave. Offsets settle the ties, even for values alone: they
+  // decide the sign of a zero.
   static JAXPOOL_DEVICE void merge_unordered(Partial& a, const Partial& b) {
     static_assert(!kPairs);
     JAXPOOL_UNROLL
@@ -133,9 +140,11 @@ struct Extremum : Operands<T> {
     }
   }
 
-  static JAXPOOL_DEVICE Partial shifted(Partial partial, int by) {
-    JAXPOOL_UNROLL
-    for (int i = 0; i < kKeys; ++i) partial.offsets[i] += uint32_t(by) * (kPairs ? 0x10001 : 1);
+  static JAXPOOL_DEVICE Partial shifted(Partial partial, [[maybe_unused]] uint32_t by) {
+    if constexpr (kOffsets) {
+      JAXPOOL_UNROLL
+      for (int i = 0; i < kKeys; ++i) partial.offsets[i] += by * (kPairs ? 0x10001 : 1);
+    }
     return partial;
   }
 
@@ -145,34 +154,48 @@ struct Extremum : Operands<T> {
     return {{wider.keys[lane]}, {wider.offsets[lane] * lanes + lane}};
   }
 
-  template <int kWidestOffset, class DenominatorOf, class Place>
+  template <int kMaxOffsetBytes, class DenominatorOf, class Place>
   JAXPOOL_DEVICE void write(const Partial& partial, DenominatorOf, Place place) const {
     Values values;
-    Pack<std::conditional_t<(N > 1), uint16_t, uint32_t>, N> winners;
     if constexpr (kPairs) {
       values = bit_cast<Values>(partial.keys);
-      winners = bit_cast<decltype(winners)>(partial.offsets);
     } else {
       values = rounded<T, N>([&](int lane) { return partial.keys[lane]; });
-      winners = winners.of([&](int lane) { return partial.offsets[lane]; });
     }
     values = values ^ this->flip;
+    if constexpr (kOffsets) {
+      if (this->offsets.data) write_offsets<kMaxOffsetBytes>(partial, values, place);
+    }
+    if (this->activation != Activation::kNone) values = this->activated(values);
+    place(this->result, values);
+  }
+
+ private:
+  template <int kMaxOffsetBytes, class Place>
+  JAXPOOL_DEVICE void write_offsets(const Partial& partial, const Values& values,
+                                    Place place) const {
+    Pack<std::conditional_t<(N > 1), uint16_t, uint32_t>, N> winners;
+    if constexpr (kPairs) {
+      winners = bit_cast<decltype(winners)>(partial.offsets);
+    } else {
+      winners = winners.of([&](int lane) { return partial.offsets[lane]; });
+    }
     if (this->activation != Activation::kNone) {
       winners = winners.of(
           [&](int lane) { return this->has_slope(values[lane]) ? winners[lane] : kNoWinner; });
-      values = this->activated(values);
     }
-    place(this->result, values);
-    if (!this->offsets.data) return;
-    this->offsets.template visit<kWidestOffset>([&]<class Offset>(Offset* offsets) {
+    this->offsets.template visit<kMaxOffsetBytes>([&]<class Offset>(Offset* offsets) {
       place(offsets, Pack<Offset, N>::of([&](int lane) { return winners[lane]; }));
     });
   }
 
- private:
+  static JAXPOOL_DEVICE uint32_t select_bits(uint32_t mask, uint32_t ones, uint32_t zeros) {
+    return (ones & mask) | (zeros & ~mask);
+  }
+
   static JAXPOOL_DEVICE void take_if(bool wins, Partial& into, const Partial& from, int i) {
     into.keys[i] = wins ? from.keys[i] : into.keys[i];
-    into.offsets[i] = wins ? from.offsets[i] : into.offsets[i];
+    if constexpr (kOffsets) into.offsets[i] = wins ? from.offsets[i] : into.offsets[i];
   }
 };
 
@@ -183,8 +206,9 @@ struct Sum : Operands<T> {
   using Values = Pack<Bits, N>;
   using Total = std::conditional_t<Floating<T>, typename T::Wide, uint32_t>;  // integers wrap
   static constexpr int kLanes = N;
+  static constexpr bool kRounds = Floating<T>, kIsIdempotent = false;
 
-  struct alignas(N > 1 ? 16 : sizeof(Total)) Partial {
+  struct Partial {
     Total totals[N];
   };
 
@@ -204,7 +228,7 @@ struct Sum : Operands<T> {
   }
   static JAXPOOL_DEVICE void merge_unordered(Partial& a, const Partial& b) { merge(a, b); }
 
-  static JAXPOOL_DEVICE Partial shifted(const Partial& partial, int) { return partial; }
+  static JAXPOOL_DEVICE Partial shifted(const Partial& partial, uint32_t) { return partial; }
 
   static JAXPOOL_DEVICE Partial scaled(Partial partial, Total by) {
     JAXPOOL_UNROLL
@@ -217,7 +241,7 @@ struct Sum : Operands<T> {
     return {{wider.totals[lane]}};
   }
 
-  template <int kWidestOffset, class DenominatorOf, class Place>
+  template <int kMaxOffsetBytes, class DenominatorOf, class Place>
   JAXPOOL_DEVICE void write(const Partial& partial, DenominatorOf denominator_of,
                             Place place) const {
     Values values = rounded<T, N>([&](int lane) {
@@ -250,28 +274,73 @@ JAXPOOL_DEVICE typename Reducer::Partial nothing(const Reducer& reducer, uint32_
   return reducer.lift(Reducer::Values::filled(reducer.padding()), uniform(offset));
 }
 
-// The reducer of a forward op. Values alone take the same kernels as values with offsets.
+// A long run of merges, whose rounding error does not grow with its length. Merge into `recent`,
+// and call `added` after every few.
+template <class Reducer>
+class Accumulator {
+ public:
+  using Partial = typename Reducer::Partial;
+
+  JAXPOOL_DEVICE explicit Accumulator(const Partial& first) : recent(first) {}
+
+  JAXPOOL_DEVICE void added([[maybe_unused]] int terms) {
+    if constexpr (Reducer::kRounds) {
+      pending_ += terms;
+      if (pending_ >= kPlainTerms) settle();
+    }
+  }
+
+  JAXPOOL_DEVICE Partial total() const {
+    Partial all = recent;
+    if constexpr (Reducer::kRounds) Reducer::merge(all, settled_);
+    return all;
+  }
+
+  Partial recent;
+
+ private:
+  // Kahan's step: what the addition rounds away starts the next few terms.
+  JAXPOOL_DEVICE void settle() {
+    JAXPOOL_UNROLL
+    for (int i = 0; i < Reducer::kLanes; ++i) {
+      const auto sum = settled_.totals[i] + recent.totals[i];
+      const auto lost = (settled_.totals[i] - sum) + recent.totals[i];
+      recent.totals[i] = sum - sum == 0 ? lost : 0;  // an infinite sum has lost nothing
+      settled_.totals[i] = sum;
+    }
+    pending_ = 0;
+  }
+
+  Partial settled_ = {};
+  int pending_ = 0;
+};
+
+// Merges read(i) for i = first, first + step, ... below `end`.
+template <class Reducer, class Index, class Read>
+JAXPOOL_DEVICE void accumulate(Accumulator<Reducer>& accumulator, Index first, Index end,
+                               Index step, Read read) {
+  JAXPOOL_UNROLL_BY(1)
+  for (Index i = first; i < end;) {
+    const Index stop = Reducer::kRounds ? least(end, i + kPlainTerms * step) : end;
+    int terms = 0;
+    JAXPOOL_UNROLL_BY(4)
+    for (; i < stop; i += step, terms += Reducer::kRounds)
+      Reducer::merge(accumulator.recent, read(i));
+    accumulator.added(terms);
+  }
+}
+
+constexpr bool is_sum(Op op) { return op == Op::kSum || op == Op::kSpread; }
+
+template <Op op>
+inline constexpr bool kIsBackward = operation(op).direction == Direction::kBackward;
+
+// The reducer of an op. Where leaving offsets out gains too little to earn a kernel of its own,
+// values alone take the kernel of values with offsets.
+template <Op op, class T, int N>
+using ReducerOf = std::conditional_t<is_sum(op), Sum<T, N>,
+                                     Extremum<T, N, op == Op::kExtremumOffsets || !Tuned<T>>>;
 template <Op op, class T, int N, bool kPairs = (Pairable<T> && N > 1)>
-using ReducerOf = std::conditional_t<op == Op::kSum, Sum<T, N>, Extremum<T, N, kPairs>>;
-
-constexpr bool is_backward(Op op) { return op == Op::kScatter || op == Op::kSpread; }
-
-// Vector kernels keep offsets in 16 bits.
-constexpr int widest_offset(int lanes) { return lanes > 1 ? 2 : 4; }
-
-inline bool is_aligned(const void* address, int64_t bytes) {
-  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
-}
-
-// Whether every buffer can be accessed `lanes` elements at a time from its start.
-inline bool is_aligned(const Problem& problem, int lanes) {
-  const int bytes = lanes * size_of(problem.dtype), offset_bytes = size_of(problem.offset_dtype);
-  return is_aligned(problem.source, bytes) && is_aligned(problem.result, bytes) &&
-         is_aligned(problem.offsets, lanes * offset_bytes) && offset_bytes <= widest_offset(lanes);
-}
-
-inline bool has_channel_vectors(const Problem& problem, int lanes) {
-  return problem.geometry.inner % lanes == 0 && is_aligned(problem, lanes);
-}
+using SharedReducerOf = std::conditional_t<is_sum(op), Sum<T, N>, Extremum<T, N, true, kPairs>>;
 
 }  // namespace jaxpool::gpu

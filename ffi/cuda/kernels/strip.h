@@ -2,23 +2,23 @@
 // keeps in registers what one row of windows shares with the next.
 #pragma once
 
+#include "cuda/kernels/lanes.h"
 #include "cuda/kernels/reducers.h"
 #include "cuda/kernels/windows.h"
 
 namespace jaxpool::gpu {
 
-// The window, and a thread's part of an output row. That is either `channels` channels of a pixel,
-// with any padding, or, where there is one channel, `pixels` pixels, with a low padding of `pad`.
-template <int window, int stride, bool flat, int channels, int pixels = 1, int pad = 0>
-struct StripShape {
+// A StripShape as constants. A thread's part of an output row is either `channels` channels of a
+// pixel, with any padding, or `pixels` pixels of the only channel, with a low padding of `pad`.
+template <int window, int stride, int rank, int channels, int pixels, int pad>
+struct FixedShape {
+  static constexpr StripShape kShape{window, stride, rank, Lanes::kOne};
   static constexpr int kWidth = window, kStride = stride;
-  static constexpr int kHeight = flat ? 1 : window, kRowStride = flat ? 1 : stride;
+  static constexpr int kHeight = kShape.height(), kRowStride = kShape.row_stride();
   static constexpr int kChannels = channels, kPixels = pixels, kPad = pad;
-  static constexpr bool kAlongRow = pixels > 1;
+  static constexpr bool kAlongRow = pixels > 1, kHasDepth = rank == 3;
   static constexpr int kLanes = channels * pixels;
   static constexpr int kInPixels = pixels * stride;  // from one thread's input to the next one's
-  // Only windows that do not overlap may reach over several planes.
-  static constexpr bool kHasDepth = !flat && window == stride;
 };
 
 struct Strip {
@@ -34,7 +34,8 @@ struct Strips {
   }
 
   Planes planes;
-  Divider<int> packs, columns, strips, depth;
+  AxisMap<int> depth;
+  Divider<int> packs, columns, strips;
   int rows, rows_per_strip;
   bool is_ragged;  // output rows do not divide into whole, aligned packs
 };
@@ -54,7 +55,16 @@ struct StripForward : Shape {
     constexpr int kCarried = kHeight - kRowStride;
     const auto& [_, height, width, inner] = grid.planes;
     const Strip strip = grid.strip(item, Shape::kChannels);
-    const int plane = strip.plane * grid.depth.value;
+    int plane = strip.plane;
+    [[maybe_unused]] int planes = 1;
+    float divisor = reducer.divisor;
+    if constexpr (Shape::kHasDepth) {
+      const int o = grid.depth.out.pop(plane);
+      const Span<int> taps = grid.depth.taps(o);
+      plane = plane * grid.depth.size.value + taps.first;
+      planes = taps.count;
+      divisor *= float(grid.depth.divisor(o));
+    }
     const int left = strip.column * Shape::kInPixels - width.pad;
 
     Factor across[kPixels];
@@ -71,12 +81,13 @@ struct StripForward : Shape {
       merge_rows<1>(best, rows, top, 0);
       if constexpr (Shape::kHasDepth) {
         JAXPOOL_UNROLL_BY(1)
-        for (int d = 1; d < grid.depth.value; ++d) {
-          reduce_rows<kHeight>(rows, strip, plane + d, top, left);
-          merge_rows<0>(best, rows, top, d * kHeight * kWidth);
+        for (int d = 1; d < planes; ++d) {
+          Partial deeper[kHeight];
+          reduce_rows<kHeight>(deeper, strip, plane + d, top, left);
+          merge_rows<0>(best, deeper, top, d * kHeight * kWidth);
         }
       }
-      const Factor down = Factor::of(reducer.divisor * height.divisor(top));
+      const Factor down = Factor::of(divisor * height.divisor(top));
       reducer.template write<1>(
           best, [&](int lane) { return down * across[lane % kPixels]; },
           [&](auto* array, const auto& pack) { place(array, pack, strip, row); });
@@ -180,8 +191,9 @@ struct StripBackward : Shape {
     using Factor = Denominator<float>;
     const auto& [_, height, width, inner] = grid.planes;
     const Strip strip = grid.strip(item, kChannels);
-    int out_plane = strip.plane;
-    const int d = Shape::kHasDepth ? grid.depth.pop(out_plane) : 0;
+    int image = strip.plane;
+    const int d = Shape::kHasDepth ? grid.depth.size.pop(image) : 0;
+    const Span<int> holders = Shape::kHasDepth ? grid.depth.holders(d) : Span<int>{0, 1};
     const int first_window = strip.column * kPixels - kBefore;
     const auto start_of = [&](int j) {
       return (first_window + j) * kStride - grid.planes.width.pad;
@@ -195,17 +207,22 @@ struct StripBackward : Shape {
     JAXPOOL_UNROLL_BY(1)
     for (int row = strip.first_row - (kHeight - 1) / kRowStride; row < strip.end_row; ++row) {
       const int top = row * kRowStride - height.pad;
-      if (is_within(row, height.out)) {
+      JAXPOOL_UNROLL_BY(1)
+      for (int o = holders.first; o < holders.first + holders.count; ++o) {
+        if (!is_within(row, height.out)) break;
+        const int out_plane = Shape::kHasDepth ? image * grid.depth.out.value + o : image;
         const int index = grid.planes.out_index(out_plane, row, first_window) + strip.channel;
         float values[kWindows][kChannels];
         int taps[kWindows][kChannels];  // the winners, counted from each window's corner
-        const Factor down = Factor::of(operands.divisor * height.divisor(top));
+        const int deep = Shape::kHasDepth ? grid.depth.divisor(o) : 1;
+        const Factor down = Factor::of(operands.divisor * (deep * height.divisor(top)));
         fetch(operands.source, index, first_window, [&](int j, int c, auto bits) {
           values[j][c] = T::widen(bits);
           if constexpr (op == Op::kSpread) values[j][c] = (down * across[j]).divide(values[j][c]);
         });
         if constexpr (op == Op::kScatter) {
-          const int skipped = (most(-top, 0) - d * kHeight) * kWidth;
+          const int digit = Shape::kHasDepth ? grid.depth.digit(o, d) : 0;
+          const int skipped = (most(-top, 0) - digit * kHeight) * kWidth;
           const auto* offsets = static_cast<const uint8_t*>(operands.offsets.data);
           fetch(offsets, index, first_window, [&](int j, int c, int offset) {
             taps[j][c] = offset + skipped + most(-start_of(j), 0);
@@ -269,7 +286,7 @@ struct StripBackward : Shape {
 
   JAXPOOL_DEVICE void place(const float* totals, const Strip& strip, int row) const {
     constexpr int N = Shape::kAlongRow ? kInPixels : kChannels;
-    const Line& width = grid.planes.width;
+    const PlainAxis& width = grid.planes.width;
     JAXPOOL_UNROLL
     for (int i = 0; i < kInPixels * kChannels / N; ++i) {
       const int column = strip.column * kInPixels + kPad - width.pad + i;
@@ -280,109 +297,39 @@ struct StripBackward : Shape {
   }
 };
 
-// Long strips share the most; short ones make enough threads to fill the device.
-inline int plan_rows_per_strip(int64_t rows, int64_t threads_per_row, bool overlaps) {
-  constexpr int64_t kBusyThreads = 1 << 18;
-  const int64_t longest =
-      std::clamp<int64_t>(rows * threads_per_row / kBusyThreads, 2, overlaps ? 8 : 4);
-  return ceil_div(rows, ceil_div(rows, longest));
-}
-
 template <Op op, class T, class Shape, class Device>
-bool launch_strips(Device& device, Problem problem) {
-  const Axis& depth = problem.geometry.axes[0];
-  const Planes planes(problem.geometry, problem.divisor_rule);
-  const auto& [_, height, width, inner] = planes;
-  problem.divisor *= depth.divisor(problem.divisor_rule, 0);
-
-  constexpr bool kBackward = is_backward(op);
-  const int64_t plane_count = planes.count * (kBackward ? depth.window : 1);
-  const int rows = kBackward ? ceil_div(height.size + height.pad, Shape::kRowStride) : height.out;
-  const int columns = kBackward ? ceil_div(width.size + width.pad - Shape::kPad, Shape::kInPixels)
-                                : ceil_div(width.out, Shape::kPixels);
-  const int packs = inner / Shape::kChannels;
-  const int64_t threads_per_row = plane_count * columns * packs;
-  const int length = plan_rows_per_strip(rows, threads_per_row, Shape::kHeight > Shape::kRowStride);
-  const int strips = ceil_div(rows, length);
-  if (threads_per_row * strips > kMostElements) return false;
-
-  const Strips grid{planes,
-                    Divider<int>(packs),
-                    Divider<int>(columns),
-                    Divider<int>(strips),
-                    Divider<int>(depth.window),
-                    rows,
-                    length,
-                    width.out != columns * Shape::kPixels};
-  const int items = threads_per_row * strips;
-  if constexpr (kBackward) {
+void launch_strips(Device& device, const Problem& problem, const StripPlan& plan) {
+  const StripCounts counts(problem, kStripShapes[plan.shape]);
+  const Strips grid{Planes(PlaneShape(problem.geometry), problem.divisor_rule),
+                    AxisMap<int>(problem.geometry.axes[0], problem.divisor_rule),
+                    Divider<int>(counts.packs),
+                    Divider<int>(counts.columns),
+                    Divider<int>(ceil_div(counts.rows, plan.rows_per_strip)),
+                    int(counts.rows),
+                    plan.rows_per_strip,
+                    problem.geometry.axes[2].out != counts.columns * Shape::kPixels};
+  const int items = int(counts.threads(plan.rows_per_strip));
+  if constexpr (kIsBackward<op>) {
     device.for_each(items, StripBackward<op, T, Shape>{{}, Operands<T>(problem), grid});
   } else {
-    using Reducer = ReducerOf<op, T, Shape::kLanes>;
+    using Reducer = SharedReducerOf<op, T, Shape::kLanes>;
     device.for_each(items, StripForward<Reducer, Shape>{{}, Reducer(problem), grid});
   }
-  return true;
 }
 
-// Vectors of N input pixels along the row.
-template <Op op, class T, int kWindow, int kStride, bool kFlat, int N, int kPad, class Device>
-bool try_row_strips(Device& device, const Problem& problem) {
-  const Axis& width = problem.geometry.axes[2];
-  return problem.geometry.inner == 1 && width.pad_low == kPad && width.size % N == 0 &&
-         width.out * kStride <= width.size && is_aligned(problem, N) &&
-         launch_strips<op, T, StripShape<kWindow, kStride, kFlat, 1, N / kStride, kPad>>(device,
-                                                                                         problem);
-}
-
-template <Op op, class T, int kWindow, int kStride, bool kFlat, class Device>
-bool try_strips_of(Device& device, const Problem& problem) {
-  constexpr int N = kFullLanes<T>;
-  const auto& [depth, height, width] = problem.geometry.axes;
-  // With a size of at least the window, the window is also the base of an offset.
-  const auto matches = [](const Axis& axis) {
-    return axis.window == kWindow && axis.stride == kStride && axis.size >= kWindow;
-  };
-  if (!matches(width) || !(kFlat ? Planes::is_flat(problem.geometry) : matches(height)))
-    return false;
-  if (depth.window > 1 && !StripShape<kWindow, kStride, kFlat, 1>::kHasDepth) return false;
-
-  if (has_channel_vectors(problem, N)) {
-    return launch_strips<op, T, StripShape<kWindow, kStride, kFlat, N>>(device, problem);
-  }
-  if constexpr (kStride == 2) {
-    if (try_row_strips<op, T, kWindow, kStride, kFlat, N, 0>(device, problem)) return true;
-  }
-  if constexpr (kWindow == 3) {
-    if (try_row_strips<op, T, kWindow, kStride, kFlat, N, 1>(device, problem)) return true;
-  }
-  if constexpr (kFlat) {
-    return false;
+template <Op op, class T, size_t kShape = 0, class Device>
+void launch(Device& device, const Problem& problem, const StripPlan& plan, const Launch& context) {
+  if constexpr (kShape == std::size(kStripShapes)) {
+    no_kernel();
   } else {
-    if constexpr (N == 8 && kStride == 1) {  // rows of 28 and 20
-      if (try_row_strips<op, T, kWindow, kStride, kFlat, 4, 1>(device, problem)) return true;
+    constexpr StripShape shape = kStripShapes[kShape];
+    if constexpr (shape.exists_for(T::kDType)) {
+      using Shape = FixedShape<shape.window, shape.stride, shape.rank, shape.channels(T::kDType),
+                               shape.pixels(T::kDType), shape.pad>;
+      if (plan.shape == kShape) return launch_strips<op, T, Shape>(device, problem, plan);
     }
-    return launch_strips<op, T, StripShape<kWindow, kStride, kFlat, 1>>(device, problem);
+    launch<op, T, kShape + 1>(device, problem, plan, context);
   }
-}
-
-template <Op op, Tuned T, class Device>
-bool try_strips(Device& device, const Problem& problem) {
-  const Geometry& geometry = problem.geometry;
-  const Axis& depth = geometry.axes[0];
-  const bool planes_are_partitioned = Line::fits(depth) && depth.pad_low == 0 &&
-                                      depth.size == depth.out * depth.window &&
-                                      (depth.stride == depth.window || depth.out == 1);
-  // Kernels form the index of a few rows past the end, though they never use it.
-  const int64_t longest_row = greater(geometry.axes[2].size, geometry.axes[2].out) * geometry.inner;
-  if (!Planes::fits(geometry) || !planes_are_partitioned || geometry.offset_count() > UINT8_MAX ||
-      longest_row > kMostElements / 8) {
-    return false;
-  }
-  return try_strips_of<op, T, 2, 2, false>(device, problem) ||
-         try_strips_of<op, T, 3, 2, false>(device, problem) ||
-         try_strips_of<op, T, 3, 1, false>(device, problem) ||
-         try_strips_of<op, T, 2, 2, true>(device, problem) ||
-         try_strips_of<op, T, 3, 2, true>(device, problem);
 }
 
 }  // namespace jaxpool::gpu

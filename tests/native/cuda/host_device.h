@@ -2,7 +2,10 @@
 // the grid that it would get, and holds the grid against a GPU's limits.
 #pragma once
 
+#include <cxxabi.h>
+
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <stdexcept>
 #include <string>
@@ -10,27 +13,39 @@
 
 #include "arrays.h"
 #include "common/geometry.h"
+#include "cuda/card.h"
 #include "cuda/kernels/portable.h"
 
 namespace jaxpool::test {
 
-// How often each kernel was launched. Every one that the planners can launch is in it from the
-// start.
-inline std::map<std::string, int>& launches() {
-  static std::map<std::string, int> launches;
-  return launches;
+inline std::string demangled(const char* name) {
+  const std::unique_ptr<char, void (*)(void*)> text(
+      abi::__cxa_demangle(name, nullptr, nullptr, nullptr), std::free);
+  return text.get();
+}
+
+// Whether each kernel has run. Every one that a plan can name is in it from the start.
+inline std::map<const char*, std::atomic<bool>>& kernels() {
+  static std::map<const char*, std::atomic<bool>> kernels;
+  return kernels;
 }
 template <class Kernel>
-inline int& launches_of = launches()[typeid(Kernel).name()];
+inline std::atomic<bool>& has_run = kernels()[typeid(Kernel).name()];
+
+inline std::vector<std::string> kernels_never_run() {
+  std::vector<std::string> names;
+  for (const auto& [name, has_run] : kernels()) {
+    if (!has_run) names.push_back(demangled(name));
+  }
+  return names;
+}
 
 struct HostDevice {
-  int64_t most_elements = gpu::kMostElements;
+  gpu::Card card = gpu::nominal_card(90);
   bool goes_backwards = false;  // a result that depends on the order of threads is a race
   bool only_plans = false;      // for arrays too large to make
 
   std::vector<Array> scratch_arrays = {};
-  int64_t threads_launched = 0;
-  bool used_wide_indices = false;
 
   template <class Visit>
   void in_order(int64_t count, Visit visit) const {
@@ -54,15 +69,13 @@ struct HostDevice {
 
   template <class Index, class Kernel>
   void for_each(Index items, const Kernel& kernel) {
-    used_wide_indices |= sizeof(Index) == 8;
-    if (sizeof(Index) == 4 && items > gpu::kMostElements) throw std::logic_error("too many items");
-    if (!admit<Kernel>({ceil_div(items, gpu::kItemsPerBlock), gpu::kItemsPerBlock, 0})) return;
+    if (sizeof(Index) == 4 && items > gpu::kMaxElements) throw std::logic_error("too many items");
+    if (!admit<Kernel>({ceil_div(items, gpu::kBlockThreads), gpu::kBlockThreads, 0})) return;
     in_order(items, [&](int64_t item) { kernel(Index(item)); });
   }
 
   template <class Kernel>
   void cooperate(gpu::Grid grid, const Kernel& kernel) {
-    if constexpr (requires { kernel.items; }) used_wide_indices |= sizeof kernel.items == 8;
     if (!admit<Kernel>(grid)) return;
     Array shared(DType::kU8, grid.shared_bytes);
     in_order(grid.blocks, [&](int64_t block) {
@@ -86,12 +99,11 @@ struct HostDevice {
   bool admit(gpu::Grid grid) {
     static_assert(sizeof(Kernel) <= 4096 - 8 && std::is_trivially_copyable_v<Kernel>);
     if (grid.blocks < 1 || grid.blocks > INT32_MAX || grid.threads < 1 ||
-        grid.threads > gpu::kMostThreads || grid.shared_bytes > gpu::kMostSharedBytes) {
+        grid.threads > gpu::kMaxBlockThreads || grid.shared_bytes > card.max_shared_bytes) {
       throw std::logic_error(std::string("a GPU would refuse the grid of ") +
                              typeid(Kernel).name());
     }
-    threads_launched += grid.blocks * grid.threads;
-    launches_of<Kernel> += !only_plans;
+    if (!only_plans) has_run<Kernel> = true;
     return !only_plans;
   }
 };

@@ -1,10 +1,9 @@
 // Our use of cuDNN against its real header and library, neither of which needs a GPU to describe a
-// call. Only the calls that compute are stood in for, by loops that follow the real descriptors.
+// call.
 #include <cudnn.h>
 
-#include <utility>
-
 #include "cuda/cudnn/pooling.h"
+#include "cudnn_stand_in.h"
 #include "reference.h"
 
 using namespace jaxpool;
@@ -60,50 +59,9 @@ void expect_error(const char* cause, Action action) {
 int handles_made = 0, open_descriptors = 0, status_to_return = 0;
 cudnn::Limits limits;
 
-struct Tensor {
-  explicit Tensor(void* descriptor) {
-    cudnnGetTensorNdDescriptor(cudnnTensorDescriptor_t(descriptor), 5, &type, &rank, sizes,
-                               strides);
-  }
-  int count() const { return std::accumulate(sizes, sizes + rank, 1, std::multiplies()); }
-  cudnnDataType_t type;
-  int rank, sizes[5], strides[5];
-};
-
-// Calls add(x index, y index, weight) for each real tap of an average that counts padding.
-template <class Add>
-int for_each_tap(void* windows, const void* alpha, const Tensor& x, const Tensor& y, Add add) {
-  cudnnPoolingMode_t mode;
-  cudnnNanPropagation_t nan;
-  int rank, window[3], padding[3], stride[3];
-  cudnnGetPoolingNdDescriptor(cudnnPoolingDescriptor_t(windows), 3, &mode, &nan, &rank, window,
-                              padding, stride);
-  expect(+mode == cudnn::kAveragePadded && nan == CUDNN_PROPAGATE_NAN && rank == x.rank - 2,
-         "the mode");
-  expect(x.sizes[0] <= limits.batch && std::max(x.count(), y.count()) <= limits.elements,
-         "the limits");
-  const int taps = std::accumulate(window, window + rank, 1, std::multiplies());
-  const double scale = x.type == CUDNN_DATA_DOUBLE ? *static_cast<const double*>(alpha)
-                                                   : *static_cast<const float*>(alpha);
-  for (int64_t item = 0; item < int64_t{y.count()} * taps; ++item) {
-    int64_t rest = item, from = 0, to = 0;
-    bool is_real = true;
-    for (int dim = 0; dim < x.rank; ++dim) {
-      const int64_t o = std::exchange(rest, rest / y.sizes[dim]) % y.sizes[dim], a = dim - 2;
-      const int64_t i =
-          a < 0 ? o
-                : o * stride[a] - padding[a] + std::exchange(rest, rest / window[a]) % window[a];
-      is_real &= i >= 0 && i < x.sizes[dim];
-      from += i * x.strides[dim], to += o * y.strides[dim];
-    }
-    if (is_real) add(from, to, scale / taps);
-  }
-  return status_to_return;
-}
-
-template <class Real>
-cudnn::Api stand_in() {
-  cudnn::Api api = cudnn::installed();
+// The stand-in, under watch.
+cudnn::Api watched() {
+  cudnn::Api api = cudnn_stand_in();
   api.cudnnCreate = [](void** handle) { return *handle = &++handles_made, 0; };
   api.cudnnSetStream = [](void* handle, void* stream) { return int(!handle || stream != &limits); };
   api.cudnnCreateTensorDescriptor = [](void** d) {
@@ -118,23 +76,13 @@ cudnn::Api stand_in() {
   api.cudnnDestroyPoolingDescriptor = [](void* d) {
     return --open_descriptors, cudnn::installed().cudnnDestroyPoolingDescriptor(d);
   };
-  api.cudnnPoolingForward = [](void*, void* windows, const void* alpha, void* x_descriptor,
-                               const void* x, const void* beta, void* y_descriptor, void* y) {
-    expect(*static_cast<const Real*>(beta) == 0, "beta");
-    return for_each_tap(windows, alpha, Tensor(x_descriptor), Tensor(y_descriptor),
-                        [&](int64_t i, int64_t o, double weight) {
-                          static_cast<Real*>(y)[o] += Real(weight * static_cast<const Real*>(x)[i]);
-                        });
+  api.cudnnSetTensorNdDescriptor = [](void* d, int type, int rank, const int* sizes,
+                                      const int* strides) {
+    const int64_t elements = std::accumulate(sizes, sizes + rank, int64_t{1}, std::multiplies());
+    expect(sizes[0] <= limits.batch && elements <= limits.elements, "the limits");
+    return cudnn::installed().cudnnSetTensorNdDescriptor(d, type, rank, sizes, strides);
   };
-  api.cudnnPoolingBackward = [](void*, void* windows, const void* alpha, void*, const void*,
-                                void* dy_descriptor, const void* dy, void*, const void*,
-                                const void*, void* dx_descriptor, void* dx) {
-    return for_each_tap(windows, alpha, Tensor(dx_descriptor), Tensor(dy_descriptor),
-                        [&](int64_t i, int64_t o, double weight) {
-                          static_cast<Real*>(dx)[i] +=
-                              Real(weight * static_cast<const Real*>(dy)[o]);
-                        });
-  };
+  if (status_to_return) api.cudnnPoolingForward = [](auto...) { return status_to_return; };
   return api;
 }
 
@@ -148,9 +96,13 @@ void through_cudnn(const Problem& problem) {
     call.x = call.dx = problem.result;
     call.dy = call.y = const_cast<void*>(problem.source);
   }
-  std::memset(problem.result, 0, problem.result_elements() * size_of(problem.dtype));
-  cudnn::run(problem.dtype == DType::kF64 ? stand_in<double>() : stand_in<float>(), 0, &limits,
-             call, limits);
+  // Handlers do not simplify the geometry, so the batch may come as an axis with a window of 1.
+  Geometry& geometry = call.geometry;
+  if (geometry.axes[0] == Axis{} && geometry.outer % 2 == 0) {
+    geometry.outer /= 2;
+    geometry.axes[0] = sliding(2, 1);
+  }
+  cudnn::run(watched(), 0, &limits, call, limits);
 }
 
 int main() {

@@ -1,0 +1,1 @@
+"""Bounds on the speed of the CUDA kernels, from their machine code."""

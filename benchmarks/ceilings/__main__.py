@@ -1,0 +1,114 @@
+"""For each row, the most that its kernels could reach of an H100's memory bandwidth.
+
+This is a bound from instruction counts, not a measurement: it assumes that every unit is kept busy.
+"""
+
+import argparse
+import collections
+import functools
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import cuda_launches
+
+from benchmarks.calls import Call, size_in_bytes
+from benchmarks.ceilings import listing, rows
+from benchmarks.ceilings.walk import WARP, Walk
+
+BYTES_PER_SECOND = 3e12  # what a copy reaches
+MULTIPROCESSORS, CLOCK = 132, 1.98e9
+WORK_PER_CYCLE = {"issue": 4, "alu": 2, "imad": 2, "l1": 1}  # of one multiprocessor
+TARGET = 0.8
+
+
+class Multiprocessor(NamedTuple):
+    threads: int
+    blocks: int
+    shared_bytes: int
+    reserved_bytes: int = 1024  # of shared memory, for each block
+    registers: int = 65536
+
+
+CARDS = {
+    90: Multiprocessor(2048, 32, 228 << 10),
+    89: Multiprocessor(1536, 24, 100 << 10),
+    75: Multiprocessor(1024, 16, 64 << 10, 0),
+}
+
+
+def occupancy(card: Multiprocessor, threads: int, shared_bytes: int, registers: int) -> float:
+    warps = -(-threads // WARP)
+    blocks = min(
+        card.blocks,
+        card.threads // (warps * WARP),
+        card.shared_bytes // max(1, shared_bytes + card.reserved_bytes),
+        card.registers // (-(-registers // 8) * 8 * WARP) // 4 * 4 // warps,
+    )
+    return blocks * warps * WARP / card.threads
+
+
+class Report:
+    def __init__(self, modules: list[Path]) -> None:
+        self.kernels = {k: v for module in modules for k, v in listing.read_kernels(module).items()}
+
+    @functools.cache  # noqa: B019 (there is one report)
+    def seconds(self, name: str, blocks: int, threads: int, parameters: bytes) -> dict[str, float]:
+        """How long each unit is busy. Multiprocessors that get no block cannot help."""
+        code = self.kernels[listing.short(name)].instructions()
+        counts = Walk(code, parameters, blocks, threads).run()
+        cycles = CLOCK * min(blocks, MULTIPROCESSORS)
+        return {unit: counts.get(unit, 0) / rate / cycles for unit, rate in WORK_PER_CYCLE.items()}
+
+    def least_occupancy(self, calls: list[Call], capability: int) -> float:
+        """With the plans for that card, but the registers of sm_90."""
+        return min(
+            occupancy(
+                CARDS[capability], threads, shared, self.kernels[listing.short(name)].registers
+            )
+            for call in calls
+            for name, _, threads, shared, _ in cuda_launches.launches(*call.plain, capability)[1]
+        )
+
+    def row(self, calls: list[Call]) -> tuple[float, str]:
+        ideal = sum(size_in_bytes(c.operands + c.results) for c in calls) / BYTES_PER_SECOND
+        total, busy, plans = 0.0, collections.Counter[str](), []
+        for call in calls:
+            plan, launches = cuda_launches.launches(*call.plain, 90)
+            plans.append(plan)
+            for name, blocks, threads, _, parameters in launches:
+                seconds = self.seconds(name, blocks, threads, parameters)
+                total += max(seconds.values())  # launches run in turn, each at its own limit
+                busy.update(seconds)
+        ceiling = min(1, ideal / total)
+        limit = busy.most_common(1)[0][0] if ceiling < 1 else "memory"
+        units = "".join(f"{min(ideal / busy[unit], 9.99):6.2f}" for unit in WORK_PER_CYCLE)
+        cards = "".join(f"{self.least_occupancy(calls, card):6.0%}" for card in CARDS)
+        return ceiling, f"{ceiling:7.2f} {limit:6}{units}{cards}  {'; '.join(plans)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.ceilings", description=__doc__)
+    parser.add_argument(
+        "--module", type=Path, action="append", required=True, help="with sm_90 code"
+    )
+    parser.add_argument("filter", nargs="*", help="regular expressions that a label must all match")
+    options = parser.parse_args()
+    report = Report(options.module)
+    columns = [*WORK_PER_CYCLE, *(f"sm_{card}" for card in CARDS)]
+    print(f"{'':42}ceiling limit {''.join(f'{column:>6}' for column in columns)}  kernels")
+    ceilings = collections.defaultdict(list)
+    for group, label, calls in rows.rows():
+        if all(re.search(pattern, label) for pattern in options.filter):
+            ceiling, text = report.row(calls)
+            ceilings[group].append(ceiling)
+            print(f"{label:42}{text}", flush=True)
+    for group, values in ceilings.items():
+        reached = sum(value >= TARGET for value in values)
+        print(
+            f"{group}: {reached} of {len(values)} rows reach {TARGET}; lowest {min(values):.2f}"
+        )
+
+
+if __name__ == "__main__":
+    main()

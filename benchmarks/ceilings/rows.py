@@ -1,0 +1,42 @@
+"""The rows of the report: the benchmark's, and windows that it lacks."""
+
+import itertools
+from collections.abc import Iterator
+
+from benchmarks import calls, workloads
+from jaxpool._geometry import Axis, Taps
+
+
+def _sliding(size: int, window: int, stride: int, padding: int = 0, dilation: int = 1) -> Axis:
+    return Axis.sliding(size, window, stride, dilation, (padding, padding))
+
+
+# The op, the batch, the axes and the channels.
+_OTHERS = {
+    "3x3x3/2": ("max", 16, [_sliding(56, 3, 2, 1)] * 3, 64),
+    "5x5/3": ("avg", 512, [_sliding(17, 5, 3)] * 2, 768),
+    "4/4": ("max", 64, [_sliding(16000, 4, 4)], 128),
+    "3/3": ("max", 64, [_sliding(19683, 3, 3)], 128),
+    "2x4/2x4": ("max", 128, [_sliding(96, 2, 2), _sliding(340, 4, 4)], 24),
+    "odd_channels": ("max", 256, [_sliding(111, 3, 2)] * 2, 35),
+    "dilated": ("max", 64, [_sliding(128, 3, 1, 16, 16)] * 2, 128),
+    "one_image": ("max", 1, [_sliding(2048, 3, 2, 1)] * 2, 3),
+    "one_mask": ("max", 1, [_sliding(4096, 15, 1, 7)] * 2, 1),
+    "one_global": ("avg", 1, [Axis.bins(4096, 1)] * 2, 3),
+    "101x101": ("avg", 4, [_sliding(1024, 101, 1, 50)] * 2, 4),
+}
+
+
+def rows() -> Iterator[tuple[str, str, list[calls.Call]]]:
+    """Each row's group, label and calls."""
+    for row in workloads.rows():
+        yield (
+            "core" if row.workload in workloads.CORE else "family",
+            row.label,
+            calls.gpu_calls(row),
+        )
+    variants = ("NHWC", "NCHW"), ("float32", "bfloat16"), ("forward", "backward")
+    for name, layout, dtype, mode in itertools.product(_OTHERS, *variants):
+        op, batch, axes, channels = _OTHERS[name]
+        every = calls.calls_in_layout(layout, dtype, (batch, channels), axes, Taps.PADDED)
+        yield "other", f"{name} {layout} {dtype} {mode}", calls.passes(every, op, mode)

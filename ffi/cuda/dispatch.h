@@ -1,0 +1,60 @@
+// The way in to the kernels. It only declares them, so that each type can compile on its own.
+#pragma once
+
+#include "cuda/kernels/portable.h"
+#include "cuda/plan/plan.h"
+
+namespace jaxpool::gpu {
+
+struct F64;
+struct F32;
+struct BF16;
+struct F16;
+struct F8E4M3FN;
+struct F8E5M2;
+struct I8;
+struct U8;
+struct I32;
+struct Indexing;  // stands for the ops that only move elements, of any type
+
+// Defined in kernels/launch.h.
+template <class T, class Device>
+void launch_as(Device& device, const Problem& problem, const KernelPlan& plan,
+               const Launch& context);
+
+// `count` images of a problem, from `first` on.
+inline Problem part_of(Problem problem, int64_t first, int64_t count) {
+  const Geometry& geometry = problem.geometry;
+  const int64_t x = first * geometry.in_pixels() * geometry.inner;
+  const int64_t y = first * geometry.out_pixels() * geometry.inner;
+  const auto advanced = [](const void* data, int64_t elements, DType dtype) {
+    return data ? const_cast<char*>(static_cast<const char*>(data)) + elements * size_of(dtype)
+                : nullptr;
+  };
+  problem.source = advanced(problem.source, problem.writes_input_shape() ? y : x, problem.dtype);
+  problem.result = advanced(problem.result, problem.writes_input_shape() ? x : y, problem.dtype);
+  problem.offsets = advanced(problem.offsets, y, problem.offset_dtype);
+  problem.geometry.outer = count;
+  return problem;
+}
+
+// Queues the plan's kernels on the device, and waits for nothing.
+template <class Device>
+void run(Device& device, const Problem& problem, const Plan& plan) {
+  if (problem.result_elements() == 0) return;
+  constexpr void (*kByDType[])(Device&, const Problem&, const KernelPlan&, const Launch&) = {
+      launch_as<F64>,    launch_as<F32>, launch_as<BF16>, launch_as<F16>, launch_as<F8E4M3FN>,
+      launch_as<F8E5M2>, launch_as<I8>,  launch_as<U8>,   launch_as<I32>};
+  const auto launch = std::holds_alternative<IndexingPlan>(plan.kernel)
+                          ? launch_as<Indexing, Device>
+                          : kByDType[int(problem.dtype)];
+  const Launch context{plan.has_wide_indices,
+                       plan.scratch_bytes > 0 ? device.scratch(plan.scratch_bytes) : nullptr};
+  const int64_t images = problem.geometry.outer;
+  for (int64_t first = 0; first < images; first += plan.images_per_launch) {
+    const Problem part = part_of(problem, first, lesser(plan.images_per_launch, images - first));
+    launch(device, part, plan.kernel, context);
+  }
+}
+
+}  // namespace jaxpool::gpu

@@ -1,0 +1,79 @@
+// From an op and a plan at run time to a kernel at compile time. Each family of kernels has an
+// overload of `launch` for its plan. An op that reaches no kernel is an error.
+#pragma once
+
+#include "cuda/dispatch.h"
+#include "cuda/kernels/block_reduce.h"
+#include "cuda/kernels/direct.h"
+#include "cuda/kernels/disjoint.h"
+#include "cuda/kernels/indexing.h"
+#include "cuda/kernels/scan.h"
+#include "cuda/kernels/separable.h"
+#include "cuda/kernels/separable_scatter.h"
+#include "cuda/kernels/strip.h"
+
+namespace jaxpool::gpu {
+
+template <Op op, class T, class Device>
+void launch_pooling(Device& device, const Problem& problem, const KernelPlan& plan,
+                    const Launch& context) {
+  if constexpr (!std::is_same_v<T, Indexing>) {
+    if constexpr (operation(op).dtypes.contains(T::kDType)) {
+      const auto use = [&]<class Kernel>(const Kernel& kernel) {
+        if constexpr (std::is_same_v<Kernel, IndexingPlan>) {
+          no_kernel();
+        } else {
+          launch<op, T>(device, problem, kernel, context);
+        }
+      };
+      return std::visit(use, plan);
+    }
+  }
+  no_kernel();
+}
+
+template <Op op, class T, class Device>
+void launch_moves(Device& device, const Problem& problem, const Launch& context) {
+  if constexpr (std::is_same_v<T, Indexing>) {
+    const auto use = [&]<class Bits>(Bits) {
+      context.has_wide_indices
+          ? launch_indexing<op, Bits, int64_t>(device, problem, context.scratch)
+          : launch_indexing<op, Bits, int>(device, problem, context.scratch);
+    };
+    if constexpr (op == Op::kLocate) {
+      use(uint32_t{});
+    } else {
+      visit_bits(size_of(problem.dtype), use);
+    }
+  } else {
+    no_kernel();
+  }
+}
+
+template <class T, class Device>
+void launch_as(Device& device, const Problem& problem, const KernelPlan& plan,
+               const Launch& context) {
+  switch (problem.op) {
+    case Op::kExtremum:
+      return launch_pooling<Op::kExtremum, T>(device, problem, plan, context);
+    case Op::kExtremumOffsets:
+      return launch_pooling<Op::kExtremumOffsets, T>(device, problem, plan, context);
+    case Op::kScatter:
+      return launch_pooling<Op::kScatter, T>(device, problem, plan, context);
+    case Op::kSum:
+      return launch_pooling<Op::kSum, T>(device, problem, plan, context);
+    case Op::kSpread:
+      return launch_pooling<Op::kSpread, T>(device, problem, plan, context);
+    case Op::kGather:
+      return launch_moves<Op::kGather, T>(device, problem, context);
+    case Op::kLocate:
+      return launch_moves<Op::kLocate, T>(device, problem, context);
+    case Op::kUnpool:
+      return launch_moves<Op::kUnpool, T>(device, problem, context);
+    case Op::kPick:
+      return launch_moves<Op::kPick, T>(device, problem, context);
+  }
+  no_kernel();
+}
+
+}  // namespace jaxpool::gpu

@@ -1,0 +1,185 @@
+// Chooses between the families of kernels.
+#include <cmath>
+#include <cstdlib>
+
+#include "cuda/plan/planners.h"
+
+namespace jaxpool::gpu {
+namespace {
+
+bool is_aligned(const void* address, int64_t bytes) {
+  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
+
+int64_t image_elements(const Geometry& geometry) {
+  return greater(1, greater(geometry.in_pixels(), geometry.out_pixels()) * geometry.inner);
+}
+
+// Whether every position that a kernel forms along the axis fits 32 bits.
+bool has_narrow_positions(const Axis& axis) {
+  const int64_t farthest = axis.adaptive ? (axis.size + 1) * (axis.out + 1)
+                                         : axis.size + axis.out * axis.stride + axis.extent() +
+                                               axis.dilation + std::abs(axis.pad_low) +
+                                               std::abs(axis.pad_high);
+  return farthest <= kMaxElements;
+}
+
+// Kernels with 64-bit indices are the last resort, so they also take any divisor.
+bool needs_wide_indices(const Problem& problem, const Card& card) {
+  const double divisor = std::abs(problem.divisor);
+  return image_elements(problem.geometry) > card.max_elements ||
+         problem.geometry.in_pixels() == 0 || divisor >= kMaxModerateDivisor ||
+         divisor <= 1 / kMaxModerateDivisor ||
+         !std::ranges::all_of(problem.geometry.axes, has_narrow_positions);
+}
+
+// As many images as hold `max_elements`, and at least one.
+int64_t images_within(const Geometry& geometry, int64_t max_elements) {
+  const int64_t images = greater(1, max_elements / image_elements(geometry));
+  if (images >= geometry.outer) return geometry.outer;
+  return images > kAlignedImages ? images - images % kAlignedImages : images;
+}
+
+Problem first_images(Problem problem, int64_t images) {
+  problem.geometry.outer = images;
+  return problem;
+}
+
+Plan plan_indexing(const Problem& problem, const Card& card) {
+  const Geometry& geometry = problem.geometry;
+  Plan plan{IndexingPlan{}, images_within(geometry, card.max_elements),
+            needs_wide_indices(problem, card)};
+  if (problem.has_offsets()) return plan;
+  require(geometry.out_pixels() <= kSizeLimit, "the pooled axes must hold at most 2^31 indices");
+  plan.images_per_launch = images_within(geometry, lesser(card.max_elements, kMaxClaimElements));
+  const int64_t claims = plan.images_per_launch * geometry.in_pixels() * geometry.inner;
+  plan.scratch_bytes = greater(1, claims) * sizeof(uint32_t);
+  return plan;
+}
+
+// For windows that overlap so much that reading every tap would be slow.
+std::optional<Plan> plan_scan(const Problem& problem, const Card& card) {
+  const Geometry& geometry = problem.geometry;
+  const double taps = double(geometry.out_pixels()) * double(geometry.offset_count());
+  if (taps <= kMaxDirectReads * double(geometry.in_pixels() + geometry.out_pixels())) return {};
+
+  double largest = double(geometry.inner);  // a bound on one image between two passes
+  for (const Axis& axis : geometry.axes) largest *= double(greater(axis.size, axis.out));
+  if (2 * largest > double(card.max_elements)) return {};  // threads may be twice the elements
+  const int64_t max_elements = lesser(card.max_elements / 2, kMaxScanElements);
+  const int64_t images = std::clamp<int64_t>(max_elements / int64_t(largest), 1, geometry.outer);
+  const int64_t bytes = images * int64_t(largest) * partial_bytes(problem, 1);
+  const auto passes = std::ranges::count(geometry.axes, false, &Axis::is_identity);
+  return Plan{ScanPlan{bytes}, images, false, lesser(passes, 2) * bytes};
+}
+
+KernelPlan plan_backward(const Problem& problem, int64_t all_images) {
+  const Geometry& geometry = problem.geometry;
+  const Lanes lanes = choose_lanes(problem);
+  if (!kTunedDTypes.contains(problem.dtype)) return DirectPlan{lanes};
+
+  const int vector = full_lanes(problem.dtype);
+  const int64_t length = geometry.axes[2].size;
+  if (pools_whole_rows(geometry) && length >= vector && geometry.outer * length % vector == 0 &&
+      all_images * length % vector == 0 && is_aligned(problem.result, kVectorBytes)) {
+    return WholeRowsPlan{};
+  }
+  const auto is_disjoint = [](const Axis& axis) {
+    return is_plain(axis) && (axis.stride >= axis.window || axis.out == 1);
+  };
+  if (std::ranges::all_of(geometry.axes, is_disjoint)) return DisjointPlan{lanes};
+  return DirectPlan{lanes};
+}
+
+// Fills in a plan whose launches are already decided. `problem` is the first of them.
+Plan with_block_reduce(Plan plan, const Problem& problem, const BlockReducePlan& kernel) {
+  plan.kernel = kernel;
+  plan.has_wide_indices |= !kTunedDTypes.contains(problem.dtype);
+  if (kernel.splits() > 1) {
+    const int lanes = kernel.lanes == Lanes::kRow ? 1 : lane_count(kernel.lanes, problem.dtype);
+    const int64_t packs = in_packs(problem.geometry, kernel.lanes, problem.dtype).out_elements();
+    plan.scratch_bytes = packs * kernel.splits() * lanes * partial_bytes(problem, 1);
+  }
+  return plan;
+}
+
+Plan plan_forward(Plan plan, const Problem& problem, const Card& card, Scratch scratch) {
+  const bool is_tuned = kTunedDTypes.contains(problem.dtype);
+  if (is_tuned && pools_whole_rows(problem.geometry) && is_aligned(problem.source, kVectorBytes) &&
+      problem.geometry.axes[2].size % full_lanes(problem.dtype) == 0) {
+    return with_block_reduce(plan, problem, plan_block_reduce(problem, Lanes::kRow, card, scratch));
+  }
+  const Lanes lanes = choose_lanes(problem);
+  const auto shared = plan_block_reduce(problem, is_tuned ? lanes : Lanes::kOne, card, scratch);
+  if (shared.group_threads() >= (is_tuned ? kMinGroupThreads : kMinUntunedGroupThreads)) {
+    return with_block_reduce(plan, problem, shared);
+  }
+  plan.kernel = DirectPlan{lanes};
+  return plan;
+}
+
+Plan plan_pooling(const Problem& whole, const Card& card, Scratch scratch) {
+  Plan plan{DirectPlan{Lanes::kOne}, whole.geometry.outer, needs_wide_indices(whole, card)};
+  if (plan.has_wide_indices) {
+    if (whole.writes_input_shape()) return plan;
+    return with_block_reduce(plan, whole, plan_block_reduce(whole, Lanes::kOne, card, scratch));
+  }
+
+  plan.images_per_launch = images_within(whole.geometry, card.max_elements);
+  const Problem problem = first_images(whole, plan.images_per_launch);
+  const auto with = [&](KernelPlan kernel) { return Plan{kernel, plan.images_per_launch}; };
+  if (const auto strips = plan_strips(problem, card)) return with(*strips);
+
+  const auto scan = scratch == Scratch::kAllowed ? plan_scan(whole, card) : std::nullopt;
+  const double max_steps = scan ? kMaxTileSteps : INFINITY;
+  if (problem.op == Op::kScatter) {
+    if (const auto tiles = plan_separable_scatter(problem, card, max_steps)) return with(*tiles);
+  } else {
+    if (const auto tiles = plan_separable(problem, card, max_steps)) return with(*tiles);
+  }
+  if (scan) return *scan;
+  if (problem.writes_input_shape()) return with(plan_backward(problem, whole.geometry.outer));
+  return plan_forward(plan, problem, card, scratch);
+}
+
+}  // namespace
+
+bool is_aligned(const Problem& problem, int lanes) {
+  const int bytes = lanes * size_of(problem.dtype), offset_bytes = size_of(problem.offset_dtype);
+  return is_aligned(problem.source, bytes) && is_aligned(problem.result, bytes) &&
+         is_aligned(problem.offsets, lanes * offset_bytes);
+}
+
+Lanes choose_lanes(const Problem& problem) {
+  const int lanes = full_lanes(problem.dtype);
+  if (size_of(problem.offset_dtype) > max_offset_bytes(lanes)) return Lanes::kOne;
+  if (problem.geometry.inner % lanes == 0 && is_aligned(problem, lanes)) return Lanes::kChannels;
+  const bool fills_half = 2 * problem.geometry.outer >= lanes;
+  return kTunedDTypes.contains(problem.dtype) && fills_half ? Lanes::kImages : Lanes::kOne;
+}
+
+int partial_bytes(const Problem& problem, int lanes) {
+  const int wide = greater(sizeof(float), size_of(problem.dtype));
+  if (problem.op == Op::kSum || problem.op == Op::kSpread) return lanes * wide;
+  return 2 * (lanes > 1 ? kVectorBytes : wide);
+}
+
+Plan make_plan(const Problem& problem, const Card& card, Scratch scratch) {
+  if (problem.result_elements() == 0) return {};
+  switch (problem.op) {
+    case Op::kExtremum:
+    case Op::kExtremumOffsets:
+    case Op::kScatter:
+    case Op::kSum:
+    case Op::kSpread:
+      return plan_pooling(problem, card, scratch);
+    case Op::kGather:
+    case Op::kLocate:
+    case Op::kUnpool:
+    case Op::kPick:
+      return plan_indexing(problem, card);
+  }
+  throw std::logic_error("there is no such operation");
+}
+
+}  // namespace jaxpool::gpu

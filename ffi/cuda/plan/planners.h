@@ -1,0 +1,31 @@
+// A planner for each family of kernels. Each returns nothing if its kernels do not suit the
+// problem.
+#pragma once
+
+#include <optional>
+
+#include "cuda/plan/shapes.h"
+
+namespace jaxpool::gpu {
+
+// Whether every buffer can be accessed `lanes` elements at a time from its start.
+bool is_aligned(const Problem& problem, int lanes);
+
+// The widest lanes that kernels for any geometry can use.
+Lanes choose_lanes(const Problem& problem);
+
+// The size of a reducer's Partial (see kernels/reducers.h) with an offset for each lane.
+int partial_bytes(const Problem& problem, int lanes);
+
+std::optional<StripPlan> plan_strips(const Problem& problem, const Card& card);
+
+// These refuse a tile that takes more than `max_steps` merges for each result.
+std::optional<SeparablePlan> plan_separable(const Problem& problem, const Card& card,
+                                            double max_steps);
+std::optional<SeparableScatterPlan> plan_separable_scatter(const Problem& problem, const Card& card,
+                                                           double max_steps);
+
+BlockReducePlan plan_block_reduce(const Problem& problem, Lanes lanes, const Card& card,
+                                  Scratch scratch);
+
+}  // namespace jaxpool::gpu

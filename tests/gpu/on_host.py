@@ -1,0 +1,27 @@
+"""A pytest plugin that runs the CUDA module's handlers, plans and kernels on the host.
+
+They take the place of the CPU kernels, under the same targets, and JAX's CPU platform lowers as a
+GPU does. This is not a GPU run: docs/gpu.md says what it cannot show.
+"""
+
+from unittest import mock
+
+import cuda_on_host
+import jax
+
+_register = jax.ffi.register_ffi_target
+
+with mock.patch.object(jax.ffi, "register_ffi_target"):
+    from jaxpool._backends import choose, extension, site
+
+for target, handler in cuda_on_host.handlers().items():
+    _register(target, handler, platform="cpu")
+    jax.ffi.register_ffi_target_as_batch_partitionable(target)
+
+# Every choice is made as for a GPU, but the XLA path must know that it runs on a CPU.
+_survey, _xla = site.survey, choose._xla
+site.survey = lambda *args: _survey(*args)._replace(platforms=("cuda",))
+choose._xla = lambda facts, reason: _xla(facts._replace(platforms=("cpu",)), reason)
+
+extension.cuda, extension.cuda_targets = cuda_on_host, frozenset(cuda_on_host.handlers())
+extension.cpu.instruction_sets = lambda: [extension.cpu.instruction_set()]  # no kernel is the CPU's

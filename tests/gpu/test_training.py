@@ -1,0 +1,41 @@
+"""The training example, through the CUDA kernels."""
+
+import inspect
+import json
+import pathlib
+
+import numpy as np
+import pytest
+from programs import output_of, start_python
+
+pytestmark = pytest.mark.gpu
+
+EXAMPLES = str(pathlib.Path(__file__).parents[2] / "examples")
+
+
+def losses_of_one_epoch():
+    import digits
+    import jax
+    import train_cnn
+
+    import jaxpool
+
+    batches = list(digits.batches(digits.load(32)[0], train_cnn.BATCH, 1))
+    with jax.default_matmul_precision("highest"):
+        _, state, step = train_cnn.prepare(jaxpool, batches[0])
+    assert all(f"jaxpool_{op}" in step.as_text() for op in ("extremum", "scatter", "sum", "spread"))
+    losses = []
+    for batch in batches:
+        state, loss = step(state, batch)
+        losses.append(float(loss))
+    return losses
+
+
+def test_an_epoch_has_the_losses_of_the_cpu_kernels(monkeypatch):
+    monkeypatch.setenv("JAXPOOL_BACKEND", "native")
+    monkeypatch.syspath_prepend(EXAMPLES)
+    source = f"{inspect.getsource(losses_of_one_epoch)}print(losses_of_one_epoch())"
+    on_cpu = start_python(source, JAX_PLATFORMS="cpu", PYTHONPATH=EXAMPLES)
+    losses = losses_of_one_epoch()
+    np.testing.assert_allclose(losses, json.loads(output_of(on_cpu)), rtol=1e-3)
+    assert losses[-1] < losses[0] / 2

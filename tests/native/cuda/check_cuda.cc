@@ -1,0 +1,146 @@
+// The CUDA kernels and their planners on the host: check_cuda [cases] [seed].
+#include "cuda/dispatch.h"
+#include "cuda/plan/shapes.h"
+#include "host_device.h"
+#include "reference.h"
+
+using namespace jaxpool;
+using namespace jaxpool::test;
+using gpu::Scratch;
+
+const gpu::Card kH100 = gpu::nominal_card(90), kT4 = gpu::nominal_card(75);
+
+// Lower limits split calls into parts, and send small arrays down the 64-bit paths.
+gpu::Card limited(gpu::Card card, int64_t max_elements) {
+  card.max_elements = max_elements;
+  return card;
+}
+
+Backend on_host(gpu::Card card, Scratch scratch, bool goes_backwards) {
+  return [=](const Problem& problem) {
+    HostDevice device{card, goes_backwards};
+    gpu::run(device, problem, make_plan(problem, card, scratch));
+  };
+}
+
+// Chance alone would miss some of the kernels.
+void check_every_variant(const std::vector<std::vector<Backend>>& groups) {
+  const struct {
+    int64_t outer, inner;
+    std::vector<Axis> axes;
+  } rare[] = {
+      {1, 1, {sliding(17000, 17000)}},
+      {1, 1, {sliding(17001, 17001)}},
+      {4, 1, {bins(130, 1), bins(260, 2)}},
+      {1, 8, {bins(130, 1), bins(130, 1)}},
+      {1, 2, {sliding(260, 130, 1, 129, 129, 2)}},
+      {1, 1, {sliding(20, 17, 1, 8, 8), sliding(20, 17, 1, 8, 8)}},
+  };
+  Random random(0);
+  for (int number = 0; number <= int(DType::kI32); ++number) {
+    const auto dtype = DType(number);
+    const auto check = [&](int64_t outer, int64_t inner, const std::vector<Axis>& axes) {
+      const Divisor rule = Divisor(is_float(dtype) ? random() % 3 : 0);
+      const Case c{outer, inner, axes, dtype, bool(random() % 2), Activation::kNone, rule, 1, 0};
+      Checker(c, random, groups).check_every_op();
+    };
+    for (const auto& [outer, inner] : {std::pair{1, 1}, {5, 1}, {1, 8}}) {
+      check(outer, inner, {sliding(96, 96)});
+      check(outer, inner, {bins(9, 2), bins(33, 2)});
+      check(outer, inner, {bins(5, 3)});
+      check(outer, inner, {sliding(14, 4, 4)});
+      check(outer, inner, {sliding(8, 7, 1, 3, 3), sliding(7, 5, 1, 2, 1)});
+    }
+    for (const auto& [outer, inner, axes] : rare) {
+      if (gpu::kTunedDTypes.contains(dtype) || outer * inner < 4) check(outer, inner, axes);
+    }
+    for (const gpu::StripShape& shape : gpu::kStripShapes) {
+      if (!shape.exists_for(dtype)) continue;
+      const auto axis = [&](int size) {
+        return sliding(size, shape.window, shape.stride, shape.pad, shape.pad);
+      };
+      const Axis width = axis(shape.lanes == gpu::Lanes::kHalfRow ? 20 : 16);
+      const int inner = shape.is_along_row() ? 1 : shape.lanes == gpu::Lanes::kOne ? 3 : 8;
+      if (shape.rank == 3) check(2, inner, {sliding(6, 3, 2, 1, 1), axis(4), width});
+      check(2, inner, shape.rank == 1 ? std::vector{width} : std::vector{axis(7), width});
+    }
+  }
+}
+
+// Windows that overlap enough for a scan, with every kind of axis beside them.
+void check_scans(const std::vector<std::vector<Backend>>& groups) {
+  Random random(1);
+  for (int count = 0; count < 60;) {
+    Case c = random_case(random, 600);
+    const int64_t window = between(random, 110, 150), stride = one_of(random, {1, 1, 2, 3});
+    const int64_t dilation = between(random, 1, 4);
+    c.axes[random() % c.axes.size()] = sliding(
+        window * stride * dilation, window * stride, stride, between(random, -3, 300 * stride),
+        between(random, 100, 300 * stride), dilation, random() % 2);
+    c.outer = between(random, 1, 2);
+    c.inner = between(random, 1, 2);
+    const Problem problem =
+        c.problem(Op::kExtremum, c.dtype, nullptr, nullptr, DType::kU8, nullptr);
+    const gpu::Plan plan = make_plan(problem, kH100, Scratch::kAllowed);
+    if (!std::holds_alternative<gpu::ScanPlan>(plan.kernel) ||
+        c.out_pixels() * c.offset_count() > 400'000) {
+      continue;
+    }
+    Checker(c, random, groups).check_every_op();
+    ++count;
+  }
+}
+
+// The device checks each grid. Nothing is allocated, and no kernel runs.
+void check_huge_plans() {
+  const Axis stem = sliding(112, 3, 2, 1, 1), vast = sliding(70000, 3, 2, 1, 1);
+  const struct {
+    int64_t outer, inner;
+    std::vector<Axis> axes;
+    bool needs_wide_indices;
+  } plans[] = {
+      {6000, 64, {stem, stem}, false},
+      {400000, 1, {stem, stem}, false},
+      {1, 70000, {stem, stem}, false},
+      {70000, 512, {sliding(20, 13, 1, 6, 6), sliding(20, 13, 1, 6, 6)}, false},
+      {100000000, 1, {sliding(7, 7), sliding(7, 7)}, false},
+      {1, 1, {vast, vast}, true},
+      {1, 3, {sliding(INT32_MAX, 2, 2)}, true},
+      {2, 1000, {bins(3000, 7), bins(3000, 7)}, true},
+  };
+  alignas(16) static char buffers[3][16];
+  for (const auto& [outer, inner, axes, needs_wide_indices] : plans) {
+    const Case c{outer, inner, axes, DType::kF32, false, Activation::kNone, Divisor::kRealTaps,
+                 1,     0};
+    for (const Op op : {Op::kExtremumOffsets, Op::kGather, Op::kScatter, Op::kSum, Op::kSpread}) {
+      const Problem problem = c.problem(op, c.dtype, buffers[0], buffers[1],
+                                        offset_type_for(c.offset_count()), buffers[2]);
+      HostDevice device{.only_plans = true};
+      const gpu::Plan plan = make_plan(problem, device.card, Scratch::kAllowed);
+      gpu::run(device, problem, plan);
+      if (plan.has_wide_indices == needs_wide_indices) continue;
+      std::fprintf(stderr, "op %d has the wrong index width for %s\n", int(op), c.text().c_str());
+      std::exit(1);
+    }
+  }
+}
+
+int main(int argc, char** argv) {
+  check_huge_plans();
+  // Two orders of threads must give the same bits, or there is a race.
+  const std::vector<Backend> both_orders = {on_host(kH100, Scratch::kAllowed, false),
+                                            on_host(kH100, Scratch::kAllowed, true)};
+  const std::vector<std::vector<Backend>> groups = {
+      both_orders,
+      {on_host(limited(kT4, 3000), Scratch::kForbidden, false)},
+      {on_host(limited(kH100, 4), Scratch::kAllowed, true)}};
+  check_every_variant(groups);
+  check_scans({both_orders});
+  check_cases(argc, argv, groups);
+
+  const std::vector<std::string> unreached = kernels_never_run();
+  for (const std::string& name : unreached)
+    std::fprintf(stderr, "never launched: %s\n", name.c_str());
+  std::printf("%zu of %zu kernels ran\n", kernels().size() - unreached.size(), kernels().size());
+  return !unreached.empty() || kernels().empty();
+}
