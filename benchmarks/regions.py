@@ -14,13 +14,13 @@ import jaxpool
 from benchmarks import timing
 from benchmarks.contenders import Contender
 
-_IMAGES, _CHANNELS, _BOXES, _SAMPLES = 2, 256, 512, 2
+_IMAGES, CHANNELS, _BOXES, _SAMPLES = 2, 256, 512, 2
 _IMAGE_SIZE = 800, 1216
-_STRIDES = 4, 8, 16, 32
-_SIZES = [tuple(size // stride for size in _IMAGE_SIZE) for stride in _STRIDES]
+STRIDES = 4, 8, 16, 32
+SIZES = [tuple(size // stride for size in _IMAGE_SIZE) for stride in STRIDES]
 
 
-def _proposals(random: np.random.Generator) -> np.ndarray:
+def proposals(random: np.random.Generator) -> np.ndarray:
     """Sides from 32 to 700 pixels, evenly in their logarithm, and aspect ratios up to 2."""
     shape = _IMAGES, _BOXES, 1
     side = np.exp(random.uniform(np.log(32), np.log(700), shape))
@@ -29,18 +29,18 @@ def _proposals(random: np.random.Generator) -> np.ndarray:
     return np.concatenate([corners, corners + extents], -1).astype(np.float32)
 
 
-def _places(boxes: Any) -> jax.Array:
+def places(boxes: Any) -> jax.Array:
     side = jnp.sqrt((boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1]))
     return jnp.clip(jnp.floor(4 + jnp.log2(side / 224) + 1e-6), 2, 5).astype(int) - 2
 
 
 def _by_gather(out: int, levels: Sequence[jax.Array], boxes: jax.Array) -> jax.Array:
     """For one image, as detectors in JAX do it: one table of all levels, and four gathers."""
-    table = jnp.concatenate([x.reshape(-1, _CHANNELS) for x in levels])
-    firsts = np.cumsum([0] + [height * width for height, width in _SIZES[:-1]])
-    place = _places(boxes)[:, None]
-    first, stride = jnp.array(firsts)[place], jnp.array(_STRIDES)[place]
-    height, width = jnp.moveaxis(jnp.array(_SIZES)[place], -1, 0)
+    table = jnp.concatenate([x.reshape(-1, CHANNELS) for x in levels])
+    firsts = np.cumsum([0] + [height * width for height, width in SIZES[:-1]])
+    place = places(boxes)[:, None]
+    first, stride = jnp.array(firsts)[place], jnp.array(STRIDES)[place]
+    height, width = jnp.moveaxis(jnp.array(SIZES)[place], -1, 0)
     steps = (jnp.arange(out * _SAMPLES) + 0.5) / (out * _SAMPLES)
 
     def neighbours(low: jax.Array, high: jax.Array, size: jax.Array) -> list[Any]:
@@ -55,7 +55,7 @@ def _by_gather(out: int, levels: Sequence[jax.Array], boxes: jax.Array) -> jax.A
         for row, row_weight in neighbours(y1, y2, height)
         for column, column_weight in neighbours(x1, x2, width)
     )
-    means = jnp.reshape(samples, (-1, out, _SAMPLES, out, _SAMPLES, _CHANNELS)).mean((2, 4))
+    means = jnp.reshape(samples, (-1, out, _SAMPLES, out, _SAMPLES, CHANNELS)).mean((2, 4))
     return means.astype(table.dtype)
 
 
@@ -86,8 +86,8 @@ def _torchvision(out: int, backward: bool, boxes: np.ndarray, *arrays: np.ndarra
         torch.tensor(x.astype(np.float32), device=device).movedim(-1, -3).contiguous()
         for x in arrays
     )
-    places = torch.tensor(np.array(_places(boxes)), device=device)
-    owned = [places == place for place in range(len(levels))]
+    chosen = torch.tensor(np.array(places(boxes)), device=device)
+    owned = [chosen == place for place in range(len(levels))]
     corners = torch.tensor(boxes, device=device)
     lists = [[own[mask] for own, mask in zip(corners, masks, strict=True)] for masks in owned]
     cotangents = [dy[masks] for masks in owned]
@@ -95,7 +95,7 @@ def _torchvision(out: int, backward: bool, boxes: np.ndarray, *arrays: np.ndarra
     def start() -> Any:
         ys = [
             roi_align(x.requires_grad_(backward), own, out, 1 / stride, _SAMPLES, aligned=True)
-            for x, own, stride in zip(levels, lists, _STRIDES, strict=True)
+            for x, own, stride in zip(levels, lists, STRIDES, strict=True)
         ]
         return ys, torch.autograd.grad(ys, levels, cotangents) if backward else ()
 
@@ -110,15 +110,15 @@ def _torchvision(out: int, backward: bool, boxes: np.ndarray, *arrays: np.ndarra
 
 def _roi_align(out: int, dtype: str) -> Iterator[tuple[str, float]]:
     random = np.random.default_rng(0)
-    boxes = _proposals(random)
-    shapes = [(_IMAGES, *size, _CHANNELS) for size in ((_BOXES, out, out), *_SIZES)]
+    boxes = proposals(random)
+    shapes = [(_IMAGES, *size, CHANNELS) for size in ((_BOXES, out, out), *SIZES)]
     arrays = [
         random.standard_normal(shape, np.float32).astype(jnp.dtype(dtype)) for shape in shapes
     ]
     ours = functools.partial(
         jaxpool.multiscale_roi_align,
         output_shape=out,
-        spatial_scales=[1 / stride for stride in _STRIDES],
+        spatial_scales=[1 / stride for stride in STRIDES],
         sampling_ratio=_SAMPLES,
     )
     for mode, backward in (("forward", False), ("with backward", True)):

@@ -6,7 +6,9 @@ This is a bound from instruction counts, not a measurement: it assumes that ever
 import argparse
 import collections
 import functools
+import itertools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ import cuda_launches
 
 from benchmarks.calls import Call, size_in_bytes
 from benchmarks.ceilings import listing, rows
-from benchmarks.ceilings.walk import WARP, Walk
+from benchmarks.ceilings.walk import WARP, Memory, Walk
 
 BYTES_PER_SECOND = 3e12  # what a copy reaches
 MULTIPROCESSORS, CLOCK = 132, 1.98e9
@@ -53,10 +55,10 @@ class Report:
         self.kernels = {k: v for module in modules for k, v in listing.read_kernels(module).items()}
 
     @functools.cache  # noqa: B019 (there is one report)
-    def seconds(self, name: str, blocks: int, threads: int, parameters: bytes) -> dict[str, float]:
+    def seconds(self, name: str, blocks: int, threads: int, parameters: bytes, memory: Memory) -> dict[str, float]:
         """How long each unit is busy. Multiprocessors that get no block cannot help."""
         code = self.kernels[listing.short(name)].instructions()
-        counts = Walk(code, parameters, blocks, threads).run()
+        counts = Walk(code, parameters, blocks, threads, memory).run()
         cycles = CLOCK * min(blocks, MULTIPROCESSORS)
         return {unit: counts.get(unit, 0) / rate / cycles for unit, rate in WORK_PER_CYCLE.items()}
 
@@ -70,21 +72,23 @@ class Report:
             for name, _, threads, shared, _ in cuda_launches.launches(*call.plain, capability)[1]
         )
 
-    def row(self, calls: list[Call]) -> tuple[float, str]:
+    def row(self, calls: list[Call], boxes: Sequence[Sequence[bytes]] = ()) -> tuple[float, str]:
+        """`boxes` has, for each call on regions, its last two operands."""
         ideal = sum(size_in_bytes(c.operands + c.results) for c in calls) / BYTES_PER_SECOND
         total, busy, plans = 0.0, collections.Counter[str](), []
-        for call in calls:
+        for call, data in itertools.zip_longest(calls, boxes, fillvalue=()):
+            memory = tuple(zip(cuda_launches.BOX_ADDRESSES, data, strict=False))
             plan, launches = cuda_launches.launches(*call.plain, 90)
             plans.append(plan)
             for name, blocks, threads, _, parameters in launches:
-                seconds = self.seconds(name, blocks, threads, parameters)
+                seconds = self.seconds(name, blocks, threads, parameters, memory)
                 total += max(seconds.values())  # launches run in turn, each at its own limit
                 busy.update(seconds)
         ceiling = min(1, ideal / total)
         limit = busy.most_common(1)[0][0] if ceiling < 1 else "memory"
         units = "".join(f"{min(ideal / busy[unit], 9.99):6.2f}" for unit in WORK_PER_CYCLE)
         cards = "".join(f"{self.least_occupancy(calls, card):6.0%}" for card in CARDS)
-        return ceiling, f"{ceiling:7.2f} {limit:6}{units}{cards}  {'; '.join(plans)}"
+        return ceiling, f"{ceiling:7.2f} {limit:6}{units}{cards}  {'; '.join(dict.fromkeys(plans))}"
 
 
 def main() -> None:
@@ -98,9 +102,9 @@ def main() -> None:
     columns = [*WORK_PER_CYCLE, *(f"sm_{card}" for card in CARDS)]
     print(f"{'':42}ceiling limit {''.join(f'{column:>6}' for column in columns)}  kernels")
     ceilings = collections.defaultdict(list)
-    for group, label, calls in rows.rows():
+    for group, label, *work in itertools.chain(rows.rows(), rows.region_rows()):
         if all(re.search(pattern, label) for pattern in options.filter):
-            ceiling, text = report.row(calls)
+            ceiling, text = report.row(*work)
             ceilings[group].append(ceiling)
             print(f"{label:42}{text}", flush=True)
     for group, values in ceilings.items():

@@ -12,7 +12,7 @@ MASK = 0xFFFFFFFF
 
 # These only ever compute on the elements of an array, or on nothing that matters here.
 ON_DATA = {
-    *("FADD", "FFMA", "FMNMX", "FCHK", "F2F", "F2FP", "DADD", "DSETP", "FRND"),
+    *("FCHK", "F2F", "F2FP", "DADD", "DSETP"),
     *("HADD2", "HMUL2", "HSET2", "HSETP2", "HMNMX2"),
 }
 
@@ -122,6 +122,21 @@ def compute(
             return _bits(1 / real(a))
         case "FMUL", [a, b]:
             return _bits(real(a) * real(b))
+        case "FADD", [a, b]:
+            return _bits(real(a) + real(b))
+        case "FFMA", [a, b, c]:
+            return _bits(real(a).astype(np.float64) * real(b) + real(c))
+        case "FMNMX", [a, b]:
+            least, most = np.fmin(real(a), real(b)), np.fmax(real(a), real(b))
+            return _bits(np.where(read.truth(tests[0]), least, most))
+        case "FRND", [a]:
+            rules = {"CEIL": np.ceil, "FLOOR": np.floor, "TRUNC": np.trunc}
+            return _bits(rules.get(flags[0] if flags else "", np.rint)(real(a)))
+        case "BREV", [a]:
+            return sum((word(a) >> bit & 1) << 31 - bit for bit in range(32))
+        case "FLO", [a]:
+            highest = np.frexp(word(a))[1] - 1
+            return np.where(("SH" in flags) & (highest >= 0), 31 - highest, highest)
         case "HFMA2", ["-RZ", "RZ", high, low]:  # how the compiler loads some constants
             halves = np.array([low, high], np.float16)
             return word("RZ") + int(halves.view(np.uint32)[0])

@@ -42,22 +42,39 @@ struct Recorder {
   nanobind::list launches;
 };
 
+std::string record(Recorder& recorder, Problem problem) {
+  problem.source = Recorder::address(1);
+  problem.result = Recorder::address(2);
+  const bool has_third = problem.has_offsets() || operation(problem.op).uses(Content::kIndices);
+  problem.offsets = has_third ? Recorder::address(3) : nullptr;
+  const Plan plan = make_plan(problem, recorder.card, Scratch::kAllowed);
+  run(recorder, problem, plan);
+  return to_string(plan, problem);
+}
+
+// A walk sees only the low words of addresses, so it knows the boxes by those.
+constexpr uintptr_t kShapesAt = 0x70000000, kMapsAt = 0x78000000;
+
+std::string record(Recorder& recorder, RegionProblem problem) {
+  for (auto& level : problem.levels) level.data = Recorder::address(1);
+  problem.y = Recorder::address(2);
+  problem.shapes = reinterpret_cast<const void*>(kShapesAt);
+  problem.maps = reinterpret_cast<const int32_t*>(kMapsAt);
+  run(recorder, problem);
+  return to_string(RegionPlan(problem), problem);
+}
+
 }  // namespace
 
 NB_MODULE(cuda_launches, module) {
+  module.attr("BOX_ADDRESSES") = nanobind::make_tuple(kShapesAt, kMapsAt);
   module.def("launches", [](const std::string& target, const ArrayTypes& operands,
                             const ArrayTypes& results, const nanobind::dict& attributes,
                             int compute_capability) {
     Recorder recorder{nominal_card(compute_capability), {}};
-    const auto [text, _] =
-        plan_call<WindowFamily>(target, operands, results, attributes, [&](Problem problem) {
-          problem.source = Recorder::address(1);
-          problem.result = Recorder::address(2);
-          problem.offsets = operands.size() + results.size() > 2 ? Recorder::address(3) : nullptr;
-          if (problem.op == Op::kLocate) problem.offsets = Recorder::address(3);
-          const Plan plan = make_plan(problem, recorder.card, Scratch::kAllowed);
-          run(recorder, problem, plan);
-          return PlanSummary{to_string(plan, problem), plan.scratch_bytes};
+    const auto [text, _] = plan_call<WindowFamily, RegionFamily>(
+        target, operands, results, attributes, [&](const auto& problem) {
+          return PlanSummary{record(recorder, problem), 0};
         });
     return nanobind::make_tuple(text, recorder.launches);
   });

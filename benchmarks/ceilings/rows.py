@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Iterator
 
-from benchmarks import calls, workloads
+import numpy as np
+
+from benchmarks import calls, regions, workloads
 from jaxpool._geometry import Axis, Taps
 
 
@@ -40,3 +42,23 @@ def rows() -> Iterator[tuple[str, str, list[calls.Call]]]:
         op, batch, axes, channels = _OTHERS[name]
         every = calls.calls_in_layout(layout, dtype, (batch, channels), axes, Taps.PADDED)
         yield "other", f"{name} {layout} {dtype} {mode}", calls.passes(every, op, mode)
+
+
+def region_rows() -> Iterator[tuple[str, str, list[calls.Call], list[list[bytes]]]]:
+    """The benchmark's RoI align: the same three, and each call's rectangles and maps."""
+    boxes = regions.proposals(np.random.default_rng(0))
+    maps = np.array(regions.places(boxes), np.int32)
+    x1, y1, x2, y2 = np.moveaxis(boxes / np.take(regions.STRIDES, maps)[..., None], -1, 0)
+    rectangles = np.stack([y1 - 0.5, x1 - 0.5, y2 - y1, x2 - x1], -1).astype(np.float32)
+    by_box = [("float32", rectangles.shape), ("int32", maps.shape)]
+    for out, layout, dtype in itertools.product((7, 14), ("NHWC", "NCHW"), ("float32", "bfloat16")):
+        before, after = ((), (regions.CHANNELS,))[:: 1 if layout == "NHWC" else -1]
+        y = dtype, (*maps.shape, *before, out, out, *after)
+        levels = [(dtype, (len(maps), 1, *before, *size, *after)) for size in regions.SIZES]
+        attributes = {"batch_rank": 1, "first_axis": 2 + len(before), "sampling_ratio": 2}
+        every = [calls.Call("jaxpool_roi_align", [*levels, *by_box], [y], attributes)]
+        every += [calls.Call("jaxpool_roi_spread", [y, *by_box], [x], attributes) for x in levels]
+        data = [[rectangles.tobytes(), (maps - level).tobytes()] for level in (0, *range(len(levels)))]
+        label = f"roi_align_{out}x{out} {layout} {dtype}"
+        yield "regions", f"{label} forward", every[:1], data[:1]
+        yield "regions", f"{label} backward", every, data

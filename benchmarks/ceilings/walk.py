@@ -1,6 +1,7 @@
 """Steps a few blocks of a launch through its machine code, and counts what they ask of each unit.
 
 Global memory reads as 0, so accesses whose addresses depend on the data are counted at their best.
+Only the boxes of regions, on which all the work depends, are really there.
 """
 
 import collections
@@ -14,7 +15,10 @@ from benchmarks.ceilings import arithmetic
 from benchmarks.ceilings.arithmetic import MASK
 from benchmarks.ceilings.listing import Instruction
 
+Memory = tuple[tuple[int, bytes], ...]  # addresses, and what lies there
+
 SAMPLED_BLOCKS = 6
+SAMPLED_UNEVEN_BLOCKS = 48
 WARP = 32
 _FINISHED = 2**30
 _FIRST_PARAMETER = 0x210  # in constant bank 0
@@ -76,19 +80,20 @@ def _shared_cycles(addresses: Any, width: int) -> int:
 
 class Walk:
     def __init__(
-        self, code: list[Instruction], parameters: bytes, blocks: int, threads: int
+        self, code: list[Instruction], parameters: bytes, blocks: int, threads: int, memory: Memory = ()
     ) -> None:
-        self.code, self.blocks = code, blocks
+        self.code, self.blocks, self.memory = code, blocks, memory
+        self.samples = SAMPLED_UNEVEN_BLOCKS if memory else SAMPLED_BLOCKS
         padded = -(-threads // WARP) * WARP
-        self.sample, thread = np.divmod(np.arange(SAMPLED_BLOCKS * padded), padded)
-        chosen = np.random.default_rng(0).integers(blocks, size=SAMPLED_BLOCKS)
+        self.sample, thread = np.divmod(np.arange(self.samples * padded), padded)
+        chosen = np.random.default_rng(0).integers(blocks, size=self.samples)
         self.zero = np.zeros_like(thread)
         self.registers = {"SR_TID.X": thread, "SR_CTAID.X": chosen[self.sample]}
         self.counters = np.where(thread < threads, 0, _FINISHED)
         self.active = thread < threads
         grid = np.array([threads, 1, 1, blocks, 1, 1], np.uint32).tobytes()
         self.constants = (grid.ljust(_FIRST_PARAMETER, b"\0") + parameters).ljust(4096, b"\0")
-        self.shared = np.zeros((SAMPLED_BLOCKS, _SHARED_WORDS), np.uint32)
+        self.shared = np.zeros((self.samples, _SHARED_WORDS), np.uint32)
         self.counts: collections.Counter[str] = collections.Counter()
 
     def run(self) -> dict[str, float]:
@@ -107,7 +112,7 @@ class Walk:
             )
             with np.errstate(all="ignore"):
                 self._execute(instruction.opcode.removeprefix("U"), *instruction[2:])
-        return {unit: count * self.blocks / SAMPLED_BLOCKS for unit, count in self.counts.items()}
+        return {unit: count * self.blocks / self.samples for unit, count in self.counts.items()}
 
     def word(self, operand: str) -> Any:
         match operand[0]:
@@ -148,10 +153,18 @@ class Walk:
         return sum(map(self.word, terms)) & MASK
 
     def _constant(self, operand: str, width: int) -> Any:
-        first = int(self._address(operand)[self.active.argmax()])
-        is_parameter = operand.startswith("c[0x0]")
-        data = self.constants[first : first + width] if is_parameter else b""
-        return self.zero + int.from_bytes(data, "little", signed=width == 8)
+        addresses, values = self._address(operand), self.zero
+        for first in np.unique(addresses[self.active]) if operand.startswith("c[0x0]") else ():
+            value = int.from_bytes(self.constants[first : first + width], "little", signed=width == 8)
+            values = np.where(addresses == first, value, values)
+        return values
+
+    def _global_words(self, addresses: Any) -> Any:
+        values = self.zero
+        for first, data in self.memory:
+            words = np.frombuffer(data, np.uint32).take((addresses - first) // 4, mode="clip")
+            values = np.where((addresses >= first) & (addresses < first + len(data)), words, values)
+        return values
 
     def _execute(self, opcode: str, flags: tuple[str, ...], operands: tuple[str, ...]) -> None:
         target, *sources = operands
@@ -211,5 +224,7 @@ class Walk:
                 self.shared[self.sample[self.active], words[self.active]] = self.word(name)[
                     self.active
                 ]
-            elif opcode in ("LDS", "LDG"):
-                self._set(name, self.shared[self.sample, words] if is_shared and width >= 4 else 0)
+            elif opcode == "LDS":
+                self._set(name, self.shared[self.sample, words] if width >= 4 else 0)
+            elif opcode == "LDG":
+                self._set(name, self._global_words(addresses + 4 * i))

@@ -1,6 +1,7 @@
 // The way in to the kernels. It only declares them, so that each type can compile on its own.
 #pragma once
 
+#include "common/regions.h"
 #include "cuda/kernels/portable.h"
 #include "cuda/plan/plan.h"
 
@@ -55,6 +56,20 @@ void run(Device& device, const Problem& problem, const Plan& plan) {
     const Problem part = part_of(problem, first, lesser(plan.images_per_launch, images - first));
     launch(device, part, plan.kernel, context);
   }
+}
+
+// Defined in kernels/regions.h.
+template <class T, class Device>
+void launch_regions_as(Device& device, const RegionProblem& problem);
+
+template <class Device>
+void run(Device& device, const RegionProblem& problem) {
+  if (problem.result_elements() == 0) return;
+  constexpr void (*kFloats[])(Device&, const RegionProblem&) = {
+      launch_regions_as<F64>, launch_regions_as<F32>,      launch_regions_as<BF16>,
+      launch_regions_as<F16>, launch_regions_as<F8E4M3FN>, launch_regions_as<F8E5M2>};
+  is_float(problem.dtype) ? kFloats[int(problem.dtype)](device, problem)
+                          : launch_regions_as<I32>(device, problem);
 }
 
 }  // namespace jaxpool::gpu

@@ -31,6 +31,13 @@ struct Platform {
     });
     return ffi::Error::Success();
   }
+
+  static constexpr ffi::Traits traits(RegionOp) { return ffi::Traits::kCmdBufferCompatible; }
+
+  static ffi::Error run(const ffi::Context& context, const RegionProblem& problem) {
+    Runtime::with_device(context, [&](auto& device) { gpu::run(device, problem); });
+    return ffi::Error::Success();
+  }
 };
 
 // Operands x and results y; or operands x, y, dy and results dx.
@@ -81,7 +88,7 @@ XLA_FFI_Error* handle_cudnn(XLA_FFI_CallFrame* frame) {
 template <class Runtime>
 nanobind::dict handlers() {
   using Borrowing = Platform<Runtime, Scratch::kAllowed>;
-  nanobind::dict table = handler_table<Platform<Runtime, Scratch::kForbidden>>();
+  nanobind::dict table = handler_table<Platform<Runtime, Scratch::kForbidden>, WindowFamily, RegionFamily>();
   const nanobind::dict twins = handler_table<Borrowing>();
   for (const auto& row : kWindowOps) {
     if (Borrowing::needs_scratch(row.op)) continue;

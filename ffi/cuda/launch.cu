@@ -67,5 +67,6 @@ void Device::cooperate(Grid grid, const Kernel& kernel) const {
 }
 
 template void launch_as<JAXPOOL_FORMAT>(Device&, const Problem&, const KernelPlan&, const Launch&);
+template void launch_regions_as<JAXPOOL_FORMAT>(Device&, const RegionProblem&);
 
 }  // namespace jaxpool::gpu

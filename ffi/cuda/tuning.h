@@ -86,4 +86,11 @@ inline constexpr int64_t kMaxScanElements = int64_t{1} << 24;
 // Unpooling's claims, a word for each element, mostly stay in the L2 cache between its kernels.
 inline constexpr int64_t kMaxClaimElements = int64_t{1} << 23;
 
+// Regions.
+
+// A thread's channels: enough to share the cost of its weights, and few enough for its registers.
+inline constexpr int kRegionLanes = 16;
+// In shared memory, for the boxes that reach a tile. With more boxes, each mark stands for several.
+inline constexpr int kMaxRegionMarks = 1024;
+
 }  // namespace jaxpool::gpu

@@ -69,8 +69,6 @@ def _automatic(site: Site, cuda_obstacle: str | None) -> Choice:
     if cuda_obstacle:
         _warn_once(f"Pooling takes the slower XLA path: {cuda_obstacle}")
         return _xla(site, cuda_obstacle)
-    if site.platforms == ("cuda",) and not site.geometry:
-        return _xla(site, "there are no CUDA kernels for regions")
     rule = _on_cpu if site.platforms == ("cpu",) else _on_cuda
     choice = rule(site, site.geometry) if site.geometry else None
     return choice or Choice(Runner.KERNELS, "XLA has nothing to gain by fusing it")

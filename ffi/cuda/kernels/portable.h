@@ -72,6 +72,15 @@ JAXPOOL_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) {
 #endif
 }
 
+// Of a word that is not 0.
+JAXPOOL_DEVICE int lowest_bit(uint32_t word) {
+#ifdef __CUDA_ARCH__
+  return __ffs(word) - 1;
+#else
+  return __builtin_ctz(word);
+#endif
+}
+
 // Starts to copy from global to shared memory, with no register in between where the card can.
 // The thread must `finish_copies` before the end of its step.
 template <class Access>

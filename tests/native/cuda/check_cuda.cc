@@ -3,6 +3,7 @@
 #include "cuda/plan/shapes.h"
 #include "host_device.h"
 #include "reference.h"
+#include "regions.h"
 
 using namespace jaxpool;
 using namespace jaxpool::test;
@@ -125,6 +126,13 @@ void check_huge_plans() {
   }
 }
 
+RegionBackend regions_on_host(bool goes_backwards) {
+  return [=](const RegionProblem& problem) {
+    HostDevice device{.goes_backwards = goes_backwards};
+    gpu::run(device, problem);
+  };
+}
+
 int main(int argc, char** argv) {
   check_huge_plans();
   // Two orders of threads must give the same bits, or there is a race.
@@ -137,6 +145,7 @@ int main(int argc, char** argv) {
   check_every_variant(groups);
   check_scans({both_orders});
   check_cases(argc, argv, groups);
+  check_regions(argc > 2 ? std::atoi(argv[2]) : 0, {{regions_on_host(false), regions_on_host(true)}});
 
   const std::vector<std::string> unreached = kernels_never_run();
   for (const std::string& name : unreached)

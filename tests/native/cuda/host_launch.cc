@@ -5,4 +5,5 @@
 namespace jaxpool::gpu {
 template void launch_as<JAXPOOL_FORMAT>(test::HostDevice&, const Problem&, const KernelPlan&,
                                         const Launch&);
+template void launch_regions_as<JAXPOOL_FORMAT>(test::HostDevice&, const RegionProblem&);
 }
