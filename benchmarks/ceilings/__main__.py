@@ -55,7 +55,9 @@ class Report:
         self.kernels = {k: v for module in modules for k, v in listing.read_kernels(module).items()}
 
     @functools.cache  # noqa: B019 (there is one report)
-    def seconds(self, name: str, blocks: int, threads: int, parameters: bytes, memory: Memory) -> dict[str, float]:
+    def seconds(
+        self, name: str, blocks: int, threads: int, parameters: bytes, memory: Memory
+    ) -> dict[str, float]:
         """How long each unit is busy. Multiprocessors that get no block cannot help."""
         code = self.kernels[listing.short(name)].instructions()
         counts = Walk(code, parameters, blocks, threads, memory).run()
@@ -109,9 +111,7 @@ def main() -> None:
             print(f"{label:42}{text}", flush=True)
     for group, values in ceilings.items():
         reached = sum(value >= TARGET for value in values)
-        print(
-            f"{group}: {reached} of {len(values)} rows reach {TARGET}; lowest {min(values):.2f}"
-        )
+        print(f"{group}: {reached} of {len(values)} rows reach {TARGET}; lowest {min(values):.2f}")
 
 
 if __name__ == "__main__":

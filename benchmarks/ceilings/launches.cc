@@ -68,16 +68,15 @@ std::string record(Recorder& recorder, RegionProblem problem) {
 
 NB_MODULE(cuda_launches, module) {
   module.attr("BOX_ADDRESSES") = nanobind::make_tuple(kShapesAt, kMapsAt);
-  module.def("launches", [](const std::string& target, const ArrayTypes& operands,
-                            const ArrayTypes& results, const nanobind::dict& attributes,
-                            int compute_capability) {
-    Recorder recorder{nominal_card(compute_capability), {}};
-    const auto [text, _] = plan_call<WindowFamily, RegionFamily>(
-        target, operands, results, attributes, [&](const auto& problem) {
-          return PlanSummary{record(recorder, problem), 0};
-        });
-    return nanobind::make_tuple(text, recorder.launches);
-  });
+  module.def("launches",
+             [](const std::string& target, const ArrayTypes& operands, const ArrayTypes& results,
+                const nanobind::dict& attributes, int compute_capability) {
+               Recorder recorder{nominal_card(compute_capability), {}};
+               const auto [text, _] = plan_call<WindowFamily, RegionFamily>(
+                   target, operands, results, attributes,
+                   [&](const auto& problem) { return PlanSummary{record(recorder, problem), 0}; });
+               return nanobind::make_tuple(text, recorder.launches);
+             });
 }
 
 }  // namespace jaxpool::gpu

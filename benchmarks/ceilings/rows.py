@@ -58,7 +58,9 @@ def region_rows() -> Iterator[tuple[str, str, list[calls.Call], list[list[bytes]
         attributes = {"batch_rank": 1, "first_axis": 2 + len(before), "sampling_ratio": 2}
         every = [calls.Call("jaxpool_roi_align", [*levels, *by_box], [y], attributes)]
         every += [calls.Call("jaxpool_roi_spread", [y, *by_box], [x], attributes) for x in levels]
-        data = [[rectangles.tobytes(), (maps - level).tobytes()] for level in (0, *range(len(levels)))]
+        data = [
+            [rectangles.tobytes(), (maps - level).tobytes()] for level in (0, *range(len(levels)))
+        ]
         label = f"roi_align_{out}x{out} {layout} {dtype}"
         yield "regions", f"{label} forward", every[:1], data[:1]
         yield "regions", f"{label} backward", every, data

@@ -80,7 +80,12 @@ def _shared_cycles(addresses: Any, width: int) -> int:
 
 class Walk:
     def __init__(
-        self, code: list[Instruction], parameters: bytes, blocks: int, threads: int, memory: Memory = ()
+        self,
+        code: list[Instruction],
+        parameters: bytes,
+        blocks: int,
+        threads: int,
+        memory: Memory = (),
     ) -> None:
         self.code, self.blocks, self.memory = code, blocks, memory
         self.samples = SAMPLED_UNEVEN_BLOCKS if memory else SAMPLED_BLOCKS
@@ -155,7 +160,9 @@ class Walk:
     def _constant(self, operand: str, width: int) -> Any:
         addresses, values = self._address(operand), self.zero
         for first in np.unique(addresses[self.active]) if operand.startswith("c[0x0]") else ():
-            value = int.from_bytes(self.constants[first : first + width], "little", signed=width == 8)
+            value = int.from_bytes(
+                self.constants[first : first + width], "little", signed=width == 8
+            )
             values = np.where(addresses == first, value, values)
         return values
 

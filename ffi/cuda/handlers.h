@@ -88,7 +88,8 @@ XLA_FFI_Error* handle_cudnn(XLA_FFI_CallFrame* frame) {
 template <class Runtime>
 nanobind::dict handlers() {
   using Borrowing = Platform<Runtime, Scratch::kAllowed>;
-  nanobind::dict table = handler_table<Platform<Runtime, Scratch::kForbidden>, WindowFamily, RegionFamily>();
+  nanobind::dict table =
+      handler_table<Platform<Runtime, Scratch::kForbidden>, WindowFamily, RegionFamily>();
   const nanobind::dict twins = handler_table<Borrowing>();
   for (const auto& row : kWindowOps) {
     if (Borrowing::needs_scratch(row.op)) continue;

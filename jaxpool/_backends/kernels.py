@@ -64,7 +64,11 @@ def window_call(
 
 
 def cuda_target(
-    target: str, operands: list[Any], results: list[Any], attributes: dict[str, Any], capability: int
+    target: str,
+    operands: list[Any],
+    results: list[Any],
+    attributes: dict[str, Any],
+    capability: int,
 ) -> str:
     """The target, or its twin if the best plan needs scratch, which keeps it out of CUDA graphs."""
     twin = f"{target}_with_scratch"

@@ -57,7 +57,8 @@ class RegionChannels {
     JAXPOOL_UNROLL
     for (int lane = 0; lane < kLanes; lane += M) {
       packs[lane / M] = {};
-      if (lane / N < packs_) packs[lane / M] = load<M>(address + lane / N * array.pack_pitch + lane % N);
+      if (lane / N < packs_)
+        packs[lane / M] = load<M>(address + lane / N * array.pack_pitch + lane % N);
     }
     JAXPOOL_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) use(lane, packs[lane / M][lane % M]);
@@ -187,7 +188,8 @@ struct RegionBackward {
   JAXPOOL_DEVICE void operator()(const Block& block) const {
     int rest = block.index;
     const int channel_tile = channel_tiles.pop(rest);
-    const int left = tile_columns.pop(rest) * plan.tile[1], top = tile_rows.pop(rest) * plan.tile[0];
+    const int left = tile_columns.pop(rest) * plan.tile[1],
+              top = tile_rows.pop(rest) * plan.tile[0];
     const int64_t plane_of_x = rest;
     const int plane = planes.pop(rest), image = images.pop(rest);
     const int64_t first_box = rest * problem.boxes;
@@ -230,10 +232,11 @@ struct RegionBackward {
       Wide totals[kLanes] = {};
       for (int word = 0; word < mark_words; ++word) {
         for (uint32_t bits = words[word]; bits != 0; bits &= bits - 1) {
-          for_each_box(32 * word + lowest_bit(bits), [&](int64_t box, const auto& down, const auto& across) {
-            const auto y = channels.array(box * plan.planes + plane, problem.bins());
-            add_box(channels, y, down, across, row, column, totals);
-          });
+          for_each_box(32 * word + lowest_bit(bits),
+                       [&](int64_t box, const auto& down, const auto& across) {
+                         const auto y = channels.array(box * plan.planes + plane, problem.bins());
+                         add_box(channels, y, down, across, row, column, totals);
+                       });
         }
       }
       const auto x = channels.array(plane_of_x, level.pixels());
@@ -291,20 +294,20 @@ void launch_regions(Device& device, const RegionProblem& problem, const RegionPl
     using Kernel = RegionBackward<op, T, N>;
     device.cooperate(
         {blocks, kBlockThreads, Kernel::kSharedBytes},
-        Kernel{problem, plan, int(boxes_per_mark), int(ceil_div(problem.boxes, 32 * boxes_per_mark)),
-               Count(plan.channel_tiles), Count(columns), Count(rows), Count(plan.planes),
-               Count(problem.images), Count(plan.channel_threads), Count(plan.tile[1])});
+        Kernel{problem, plan, int(boxes_per_mark),
+               int(ceil_div(problem.boxes, 32 * boxes_per_mark)), Count(plan.channel_tiles),
+               Count(columns), Count(rows), Count(plan.planes), Count(problem.images),
+               Count(plan.channel_threads), Count(plan.tile[1])});
   } else {
     const int64_t items =
         require_fit(plan.planes * plan.channel_tiles * problem.bins() * plan.channel_threads);
     const int64_t blocks_per_box = ceil_div(items, kBlockThreads);
     const int threads = int(ceil_div(items, blocks_per_box * kWarp)) * kWarp;
-    device.cooperate(
-        {require_fit(problem.batch * problem.boxes * blocks_per_box), threads, 0},
-        RegionForward<op, T, N>{problem, plan, int(items), Count(blocks_per_box),
-                                Count(plan.channel_threads), Count(problem.out[1]),
-                                Count(problem.out[0]), Count(plan.channel_tiles),
-                                Count(problem.boxes), Count(problem.images)});
+    device.cooperate({require_fit(problem.batch * problem.boxes * blocks_per_box), threads, 0},
+                     RegionForward<op, T, N>{problem, plan, int(items), Count(blocks_per_box),
+                                             Count(plan.channel_threads), Count(problem.out[1]),
+                                             Count(problem.out[0]), Count(plan.channel_tiles),
+                                             Count(problem.boxes), Count(problem.images)});
   }
 }
 

@@ -19,12 +19,14 @@ PlanSummary summarize(const RegionProblem& problem, const Card&) {
 }  // namespace
 
 NB_MODULE(_cuda_plans, module) {
-  module.def("plan", [](const std::string& target, const ArrayTypes& operands,
-                        const ArrayTypes& results, const nanobind::dict& attributes,
-                        int compute_capability) {
-    const Card card = nominal_card(compute_capability);
-    return plan_call<WindowFamily, RegionFamily>(target, operands, results, attributes, [&](const auto& problem) { return summarize(problem, card); });
-  });
+  module.def("plan",
+             [](const std::string& target, const ArrayTypes& operands, const ArrayTypes& results,
+                const nanobind::dict& attributes, int compute_capability) {
+               const Card card = nominal_card(compute_capability);
+               return plan_call<WindowFamily, RegionFamily>(
+                   target, operands, results, attributes,
+                   [&](const auto& problem) { return summarize(problem, card); });
+             });
 }
 
 }  // namespace jaxpool::gpu

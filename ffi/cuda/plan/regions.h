@@ -13,10 +13,12 @@ constexpr bool has_region_vectors(DType dtype) {
   return dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kF16;
 }
 
-// The channels of one thread, which share its work on the box's geometry. Without vectors each needs
-// registers for an address too. Rare dtypes get fewer still, which keeps the build short.
+// The channels of one thread, which share its work on the box's geometry. Without vectors each
+// needs registers for an address too. Rare dtypes get fewer still, which keeps the build short.
 constexpr int region_lanes(DType dtype, bool is_vectorized) {
-  return is_vectorized ? kRegionLanes : has_region_vectors(dtype) ? kRegionLanes / 2 : kRegionLanes / 4;
+  return is_vectorized               ? kRegionLanes
+         : has_region_vectors(dtype) ? kRegionLanes / 2
+                                     : kRegionLanes / 4;
 }
 
 // Channels are the inner axis, or where there is none, the planes.

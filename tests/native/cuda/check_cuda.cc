@@ -145,7 +145,8 @@ int main(int argc, char** argv) {
   check_every_variant(groups);
   check_scans({both_orders});
   check_cases(argc, argv, groups);
-  check_regions(argc > 2 ? std::atoi(argv[2]) : 0, {{regions_on_host(false), regions_on_host(true)}});
+  check_regions(argc > 2 ? std::atoi(argv[2]) : 0,
+                {{regions_on_host(false), regions_on_host(true)}});
 
   const std::vector<std::string> unreached = kernels_never_run();
   for (const std::string& name : unreached)

@@ -6,4 +6,4 @@ namespace jaxpool::gpu {
 template void launch_as<JAXPOOL_FORMAT>(test::HostDevice&, const Problem&, const KernelPlan&,
                                         const Launch&);
 template void launch_regions_as<JAXPOOL_FORMAT>(test::HostDevice&, const RegionProblem&);
-}
+}  // namespace jaxpool::gpu
