@@ -38,7 +38,7 @@ target_link_libraries(_cuda_plans PRIVATE jaxpool_cuda_plan)
 if(JAXPOOL_CUDA)
   include(ffi/cuda/toolkit.cmake)
 endif()
-if(JAXPOOL_CUDA AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+if(JAXPOOL_CUDA AND CMAKE_CUDA_COMPILER_LOADED)
   add_subdirectory(ffi/cuda)
 elseif(JAXPOOL_CUDA AND NOT JAXPOOL_CUDA STREQUAL "AUTO")
   message(FATAL_ERROR "JAXPOOL_CUDA=ON, but no working nvcc of CUDA 12 or later was found. Put it "

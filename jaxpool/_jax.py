@@ -171,7 +171,8 @@ def scope(ctx: Context) -> str:
 def gpu(ctx: Context) -> Any:
     """A GPU that the program is being compiled for, or None if it is lowered without one."""
     backend: Any = ctx.module_context.backend
-    return next((d for d in backend.devices() if d.platform == "gpu"), None) if backend else None
+    devices = [*backend.local_devices(), *backend.devices()] if backend else []
+    return next((device for device in devices if device.platform == "gpu"), None)
 
 
 class Operation(NamedTuple):

@@ -4,8 +4,8 @@
 
 # What runs on a card, and on its stand-in.
 GPU_TESTS = $(patsubst %,tests/%.py,gpu/test_every_kernel gpu/test_on_gpu gpu/test_training backends/test_kernels \
-	api/test_cases api/test_dtypes api/test_family core/test_transformations backends/test_handlers \
-	backends/test_faults)
+	api/test_cases api/test_dtypes api/test_family api/test_regions api/test_masks_and_modes \
+	core/test_transformations backends/test_handlers backends/test_faults)
 ON_KERNELS = JAXPOOL_TEST_BACKENDS=native JAXPOOL_TEST_NO_SKIPS=1
 
 # With no GPU.
@@ -48,7 +48,7 @@ cuda-test: $(VENV)/installed-test cuda-host
 	$(ON_KERNELS) PYTHONPATH=build/cuda-host:tests/gpu $(PYTHON) -m pytest -p on_host -n 2 \
 		--dist loadfile -m 'not cpu and not torch and not card' $(GPU_TESTS) $(ARGS)
 
-cuda-check: $(VENV)/installed-test cuda-module cuda-sanitize cuda-test
+cuda-check: $(VENV)/installed-test build/xla-cuda cuda-module cuda-sanitize cuda-test
 	$(PYTHON) -m pytest -m cuda
 
 # bfloat16 on the oldest card is where toolkits differ. NVCC names the compiler to try.
@@ -89,8 +89,11 @@ gpu-sanitize:
 	$(call sanitized,memcheck,float32 or bfloat16); memcheck=$$?; \
 	$(call sanitized,racecheck,bfloat16) && exit $$memcheck
 
+# The 13 workloads, a ResNet-18 step and RoI align.
+GPU_ROWS = '^(?!pspnet|adaptive|global|segnet)\w+ N[CH]|^training_step|^roi_align_7x7'
+
 gpu-bench:
-	$(GPU_PYTHON) -m benchmarks --out $(GPU_OUT) $(or $(ARGS),'^(?!pspnet|adaptive|global|segnet|scaling|tiny)')
+	$(GPU_PYTHON) -m benchmarks --out $(GPU_OUT) $(or $(ARGS),$(GPU_ROWS))
 
 # Each stage is cut off after GPU_SECONDS, and what it has found so far is already in its log.
 gpu-check: SHELL = bash

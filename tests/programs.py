@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpool
-from jaxpool._backends.kernels import window_call
 from jaxpool._core.pool import Pool
 
-KERNELS = {p.name for p in Pool.all if p.xla and p.call is window_call}
+KERNELS = {p.name for p in Pool.all if p.xla}
 
 
 def _pool_and_unpool(x, **options):
@@ -69,6 +68,19 @@ def every_call(backend, calls=CALLS):
         name: with_derivatives(lambda x, call=call: call(x, backend=backend))(x)
         for name, call in calls.items()
     }
+
+
+def every_kernel(backend):
+    """One function that reaches each of `KERNELS`."""
+
+    def on_regions(pool):
+        boxes = np.float32([[0, 0, 4, 5], [1, 2, 3, 3]])
+        return lambda x, **k: pool(x, np.broadcast_to(boxes, (len(x), 2, 4)), 2, **k)
+
+    regions = {f.__name__: on_regions(f) for f in (jaxpool.roi_align, jaxpool.roi_max_pool)}
+    values = CALLS["max"], regions["roi_max_pool"]
+    differentiated = every_call(backend, CALLS | regions)
+    return lambda x: (differentiated(x), [pool(x, backend=backend) for pool in values])
 
 
 def assert_same(actual, expected, tolerance=1e-6):

@@ -16,7 +16,7 @@ from jaxpool._core import onnx
 Compiled = Callable[[jax.Array, jax.Array | None], Any]  # takes the inputs and their mask
 _Read = TypeVar("_Read")
 
-_MAX_REMEMBERED = 4096
+MAX_REMEMBERED = 4096
 
 
 def remembered(read: Callable[..., _Read]) -> Callable[..., _Read]:
@@ -39,7 +39,7 @@ def remembered(read: Callable[..., _Read]) -> Callable[..., _Read]:
             isinstance(leaf, int | float | str | range | np.number)
             for leaf in jax.tree.leaves(arguments)
         ):
-            if len(results) >= _MAX_REMEMBERED:
+            if len(results) >= MAX_REMEMBERED:
                 results.clear()
             results[key] = result
         return result
@@ -59,7 +59,7 @@ def pooling(read: Callable[..., Compiled]) -> Callable[..., Any]:
     return pool
 
 
-@functools.lru_cache(_MAX_REMEMBERED)
+@functools.lru_cache(MAX_REMEMBERED)
 def compiled(entry: Callable[..., Any], squeezes: bool = False, **static: Any) -> Compiled:
     """One jitted function for every spelling of the same arguments."""
 

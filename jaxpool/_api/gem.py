@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpool import _jax
+from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Sizes
 from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._core import dispatch
@@ -58,26 +60,30 @@ def gem_pool(
     """
     check = Arguments("gem_pool")
     x = check.array("inputs", inputs, ordered=True)
-    geometry = check.bins(x.shape, 1, axes)
-    keeps = check.flag("keepdims", keepdims)
-    exponents = _exponents(check, p, geometry, x.shape, keeps)
-    means = _Means(geometry, check.backend_without_cudnn(backend))
-    y = _gem_pool(means, check.floor(eps), x, exponents, check.mask(where, x.shape))
-    return y if keeps else jnp.squeeze(y, geometry.dims)
+    pool = _read(check.function, x, eps, axes, keepdims, backend)
+    return pool(x, _exponents(check, p), check.mask(where, x.shape))
 
 
-def _exponents(check: Arguments, p: Any, geometry: Geometry, shape: Any, keeps: bool) -> jax.Array:
-    """`p`, with the rank of the input."""
+@eager.remembered
+def _read(
+    check: Arguments, x: jax.Array, eps: float, axes: Any, keepdims: bool, backend: str
+) -> Callable[..., jax.Array]:
+    means = _Means(check.bins(x.shape, 1, axes), check.backend_without_cudnn(backend))
+    return _compiled(means, check.floor(eps), check.flag("keepdims", keepdims))
+
+
+def _exponents(check: Arguments, p: Any) -> float | jax.Array:
+    exponents: float | jax.Array
     if isinstance(p, numbers.Real):
-        p = check.number("p", p)
-    exponents = check.array("p", p, ordered=True)
-    is_on_host = not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(p))
-    if is_on_host and not (np.isfinite(p) & np.not_equal(p, 0)).all():
+        exponents = check.number("p", p)
+        is_valid = math.isfinite(exponents) and exponents != 0
+    else:
+        exponents = check.array("p", p, ordered=True)
+        is_on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(p))
+        is_valid = is_on_device or bool((np.isfinite(p) & np.not_equal(p, 0)).all())
+    if not is_valid:
         check.reject("p", p, "finite, and not 0")
-    result = [1 if dim in geometry.dims else size for dim, size in enumerate(shape)]
-    result = [size for dim, size in enumerate(result) if keeps or dim not in geometry.dims]
-    exponents = check.broadcastable("p", exponents, tuple(result), "the result")
-    return exponents if keeps else jnp.expand_dims(exponents, geometry.dims)
+    return exponents
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,14 +101,24 @@ class _Means:
         return jnp.abs(dispatch.extremum(signed, mask, function="gem_pool", **vars(self)))
 
 
-@functools.partial(_jax.inlined_jit, static_argnums=(0, 1))
-def _gem_pool(means: _Means, eps: float, x: jax.Array, p: jax.Array, mask: Any) -> jax.Array:
-    x = dispatch.promoted(x, jnp.mean)
-    with jax.named_scope("gem_pool"):
-        wide = x.astype(accumulator_dtype(x.dtype))
-        if mask is not None:
-            wide = jnp.where(mask, wide, 1)
-        return _gem(means, jnp.maximum(wide, eps), p.astype(wide.dtype), mask).astype(x.dtype)
+@functools.lru_cache(eager.MAX_REMEMBERED)
+def _compiled(means: _Means, eps: float, keepdims: bool) -> Callable[..., jax.Array]:
+    dropped = () if keepdims else means.geometry.dims
+
+    def gem_pool(x: jax.Array, p: jax.Array, mask: jax.Array | None) -> jax.Array:
+        sizes = enumerate(means.geometry.out_shape(x.shape))
+        shape = tuple(size for dim, size in sizes if dim not in dropped)
+        p = Arguments("gem_pool").broadcastable("p", p, shape, "the result")
+        x = dispatch.promoted(x, jnp.mean)
+        with jax.named_scope("gem_pool"):
+            wide = x.astype(accumulator_dtype(x.dtype))
+            if mask is not None:
+                wide = jnp.where(mask, wide, 1)
+            p = jnp.expand_dims(p, dropped).astype(wide.dtype)
+            y = _gem(means, jnp.maximum(wide, eps), p, mask)
+            return jnp.squeeze(y.astype(x.dtype), dropped)
+
+    return _jax.inlined_jit(gem_pool)
 
 
 @jax.custom_jvp

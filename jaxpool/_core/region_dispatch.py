@@ -1,7 +1,6 @@
 """From checked arguments to the primitives on regions: dtypes, axis order and sharding."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,7 +36,7 @@ class Sampling(NamedTuple):
     canonical_level: float = 4
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
+@_jax.inlined_jit(static_argnums=(0, 1))
 def align(
     call: Call,
     sampling: Sampling,
@@ -76,7 +75,7 @@ def align(
     return _apply(call, pool, [promoted(x.astype(dtype), jnp.mean) for x in levels], boxes, images)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
+@_jax.inlined_jit(static_argnums=(0, 1))
 def maximum(
     call: Call, scale: float, x: jax.Array, boxes: jax.Array, images: jax.Array | None = None
 ) -> jax.Array:

@@ -162,6 +162,7 @@ def test_lp_pool(backend):
         np.testing.assert_allclose(found, wanted, rtol=1e-6)
 
 
+@pytest.mark.cpu
 def test_skipping_nan_as_bottleneck_does(backend):
     import bottleneck
 
@@ -217,6 +218,7 @@ def test_large_arrays_redo_only_their_borders(backend, monkeypatch, windows, dty
         ((2, 40, 50, 60), (2, 1, 50, 60), (2, 3), "float32"),
     ],
 )
+@pytest.mark.cpu
 def test_the_cpu_stages_large_arrays_with_no_copy_of_them(shape, mask_shape, axes, dtype):
     x, mask = masked_data(shape, mask_shape, jnp.dtype(dtype))
 

@@ -232,6 +232,7 @@ def test_a_gradient_needs_no_memory_beyond_its_arrays(pool):
 
 
 @pytest.mark.slow
+@pytest.mark.card
 def test_a_result_of_over_2_to_the_31_elements():
     x = (np.arange(2 * 2 * 2048) % 7).reshape(2, 2, 2048).astype(jnp.float8_e5m2)
     boxes = np.tile(np.float32([[0, 0, 2, 2]]), (2**18 + 1, 1))

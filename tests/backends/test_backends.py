@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from programs import KERNELS, every_call, lowered_for, output_of, start_python, targets
+from programs import (
+    KERNELS,
+    every_kernel,
+    lowered_for,
+    output_of,
+    start_python,
+    targets,
+)
 
 import jaxpool
 from jaxpool._backends import choose, extension
@@ -29,10 +36,7 @@ def pool(backend, function=jaxpool.max_pool, window=2, **options):
     ],
 )
 def test_what_runs_where(backend, platform, expected):
-    def program(x):
-        return every_call(backend)(x), pool(backend)(x)
-
-    assert targets(lowered_for(platform, program, X)) == expected
+    assert targets(lowered_for(platform, every_kernel(backend), X)) == expected
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,13 @@ CALLS = [
 
 
 def test_the_target_names_never_change():
-    assert set(extension.cpu.handlers()) == {f"jaxpool_{call.target}" for call in CALLS}
+    staged = "extremum", "extremum_offsets", "scatter", "sum", "spread"
+    regions = "align", "spread", "maximum", "maximum_indices", "gather", "scatter"
+    assert set(extension.cpu.handlers()) == {
+        *(f"jaxpool_{call.target}" for call in CALLS),
+        *(f"jaxpool_staged_{name}" for name in staged),
+        *(f"jaxpool_roi_{name}" for name in regions),
+    }
 
 
 @pytest.mark.parametrize(

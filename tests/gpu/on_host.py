@@ -20,7 +20,7 @@ for target, handler in cuda_on_host.handlers().items():
 
 # Every choice is made as for a GPU, but the XLA path must know that it runs on a CPU.
 _survey, _xla = site.survey, choose._xla
-site.survey = lambda *args: _survey(*args)._replace(platforms=("cuda",))
+site.survey = lambda *args, **named: _survey(*args, **named)._replace(platforms=("cuda",))
 choose._xla = lambda facts, reason: _xla(facts._replace(platforms=("cpu",)), reason)
 
 extension.cuda, extension.cuda_targets = cuda_on_host, frozenset(cuda_on_host.handlers())

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from programs import KERNELS, every_call, lowered_for, targets
+from programs import KERNELS, every_kernel, lowered_for, targets
 
 import jaxpool
 from jaxpool._backends import extension
@@ -16,10 +16,6 @@ pytestmark = pytest.mark.cuda
 
 X = jax.ShapeDtypeStruct((2, 8, 6, 3), np.float32)
 CUDNN = {"jaxpool_cudnn_forward", "jaxpool_cudnn_backward"}
-
-
-def every_kernel(backend):
-    return lambda x: (every_call(backend)(x), jaxpool.max_pool(x, 2, backend=backend))
 
 
 def every_cudnn_call(backend):

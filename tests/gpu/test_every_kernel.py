@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
+import region_reference
 
+import jaxpool
 from benchmarks.calls import calls_of
 from jaxpool._backends import kernels
 from jaxpool._geometry import Axis, Taps
@@ -128,6 +130,31 @@ def test_against_the_reference(dtype, family):
                 float(limits.smallest_subnormal) / 2,
                 err_msg=f"{name} of {outer} x {axes} x {inner}",
             )
+
+
+@pytest.mark.parametrize("channels", [3, 24])
+@pytest.mark.parametrize("dtype", [d for d in kernels.DTYPES if not d.endswith("int8")])
+def test_regions_against_the_reference(dtype, channels):
+    random = np.random.default_rng(0)
+    boxes = np.float32([[0, 0, 9, 7], [1, 2, 5, 4], [-3, 4, 4, 12]])
+    x, dy = (random.integers(0, 3, (*s, channels)).astype(dtype) for s in ((7, 9), (3, 2, 2)))
+    is_float = jnp.issubdtype(dtype, jnp.floating)
+    pools = {jaxpool.roi_max_pool: region_reference.max_weights(x, boxes, (2, 2))}
+    if is_float:
+        pools[jaxpool.roi_align] = region_reference.align_weights((7, 9), boxes, (2, 2))
+    limits = jnp.finfo(dtype if is_float else "float64")
+    for function, weights in pools.items():
+        pool = functools.partial(function, boxes=boxes, output_shape=2, backend="native")
+        y = region_reference.pool(weights, x)
+        with jax.enable_x64(dtype == "float64"):
+            pairs = [(pool(x), y)]
+            if is_float:
+                pairs += [(jax.jvp(pool, (x,), (x,))[1], y)]
+                pairs += [(*jax.vjp(pool, x)[1](dy), region_reference.gradient(weights, dy))]
+        for found, wanted in pairs:
+            rounding = float(limits.eps) / 2 + (1e-14 if dtype == "float64" else 2e-6)
+            floor = max(float(limits.smallest_subnormal) / 2, 1e-14 if dtype == "float64" else 2e-6)
+            np.testing.assert_allclose(np.asarray(found, np.float64), wanted, rounding, floor)
 
 
 if "cuda_on_host" in sys.modules:

@@ -79,10 +79,11 @@ def test_the_maximum_of_minus_infinity(backend):
 @pytest.mark.card
 @pytest.mark.parametrize("backend", ["native", "cudnn", "cudnn_nondeterministic"])
 @pytest.mark.parametrize("axes", [(1, 2), (2, 3)], ids=["channels last", "channels first"])
-def test_more_than_2_to_the_23_maxima(backend, axes):
-    """cuDNN 9.2 is reported to get these wrong."""
-    x = jax.random.normal(jax.random.key(0), (20, 128, 128, 128))
-    ours, theirs = (jaxpool.max_pool(x, 2, 2, axes=axes, backend=b) for b in (backend, "xla"))
+@pytest.mark.parametrize("window", [(2, 2), (3, 2049)], ids=str)
+def test_more_than_2_to_the_23_maxima(backend, axes, window):
+    """cuDNN 9.2 is reported to get these wrong, for the long window."""
+    x = jnp.moveaxis(jax.random.normal(jax.random.key(0), (2, 16, 200_000, 2)), (1, 2), axes)
+    ours, theirs = (jaxpool.max_pool(x, window, axes=axes, backend=b) for b in (backend, "xla"))
     assert ours.size > 2**23
     assert jnp.array_equal(ours, theirs)
 

@@ -147,15 +147,14 @@ struct SeparableReduce {
   JAXPOOL_DEVICE void pool_rows(const Block& block, const Work& work) const {
     const int packs = tiling.size.packs;
     tiling.for_each(block, columns.value / kRun, held_rows, [&](int run, int r, int pack) {
-      const auto staged =
-          work.staged.line((r * staged_columns.value - work.first_column) * packs + pack, packs);
+      const auto staged = work.staged.line(r * staged_columns.value * packs + pack, packs);
       const auto held = work.held.line(r * held_pitch + run * kRun * packs + pack, packs);
       if (work.first_row + r >= work.end_row || work.column + run * kRun >= planes.width.out)
         return;
       Partial results[kRun];
       slide(reducer, results, work.left + run * kRun, width.window, planes.width.size, 1,
             [&](int i, int offset) {
-              const auto tap = reducer.lift(staged[i], uniform(offset));
+              const auto tap = reducer.lift(staged[i - work.first_column], uniform(offset));
               if constexpr (kTransposed) {
                 return reducer.scaled(tap, work.weights[i - work.first_column]);
               } else {
@@ -177,12 +176,11 @@ struct SeparableReduce {
   JAXPOOL_DEVICE void pool_columns(const Block& block, const Work& work) const {
     tiling.for_each(block, tiling.size.rows / kRun, columns, [&](int run, int c, int pack) {
       if (!has_result(work, c, pack) || work.row + run * kRun >= planes.height.out) return;
-      const auto held =
-          work.held.line(c * tiling.size.packs + pack - work.first_row * held_pitch, held_pitch);
+      const auto held = work.held.line(c * tiling.size.packs + pack, held_pitch);
       Partial results[kRun];
       slide(reducer, results, work.top + run * kRun, height.window, work.end_row,
             least(width.window, width.size),
-            [&](int i, int offset) { return reducer.shifted(held[i], offset); });
+            [&](int i, int offset) { return reducer.shifted(held[i - work.first_row], offset); });
       JAXPOOL_UNROLL
       for (int m = 0; m < kRun; ++m) {
         const int row = work.row + run * kRun + m;
