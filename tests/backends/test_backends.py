@@ -72,7 +72,7 @@ def test_a_gpu_without_the_cuda_module(monkeypatch):
     monkeypatch.setattr(extension, "cuda", None)
     choose._warn_once.cache_clear()
     x = X.update(shape=(1, 9, 9, 5))
-    with pytest.warns(UserWarning, match="put nvcc on PATH") as warnings:
+    with pytest.warns(UserWarning, match="reinstall it with JAXPOOL_CUDA=ON") as warnings:
         for window in (2, 3):
             assert not targets(lowered_for("cuda", pool("auto", window=window), x))
     assert len(warnings) == 1

@@ -73,11 +73,11 @@ def test_memory_stays_flat():
 def test_a_failed_scratch_allocation_is_an_error():
     source = """
         import resource, jax, numpy as np, jaxpool
-        x = jax.device_put(np.ones((1, 2**24, 1), np.float32))
-        pool = jax.jit(lambda x: jaxpool.max_pool(x, 2**24 - 99)).lower(x).compile()
+        x = jax.device_put(np.ones((1, 2**25, 1), np.float32))
+        pool = jax.jit(lambda x: jaxpool.max_pool(x, 2**24)).lower(x).compile()  # 256 MB of scratch
         jaxpool.max_pool(x, 2).block_until_ready()  # starts every thread
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_AS, (used + 3 * 2**26, resource.RLIM_INFINITY))
         try:
             pool(x).block_until_ready()
         except jax.errors.JaxRuntimeError as error:

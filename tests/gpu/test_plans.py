@@ -19,12 +19,12 @@ def plan(call, compute_capability=90):
 
 
 def test_the_benchmark_gets_the_pinned_plans():
-    """After a change that is meant, run it with JAXPOOL_TEST_UPDATE=1 and read the diff."""
+    """After a change that is meant, run it with JAXPOOL_TEST_REPIN=1 and read the diff."""
     lines = [
         f"{row.label}: {'; '.join(plan(call)[0] for call in calls.gpu_calls(row))}"
         for row in workloads.rows()
     ]
-    if os.getenv("JAXPOOL_TEST_UPDATE"):
+    if os.getenv("JAXPOOL_TEST_REPIN"):
         PINNED.write_text("\n".join(lines) + "\n")
     assert lines == PINNED.read_text().splitlines()
 
