@@ -3,7 +3,7 @@
 
 #include "common/regions.h"
 #include "cuda/kernels/portable.h"
-#include "cuda/plan/plan.h"
+#include "cuda/plan/shapes.h"
 
 namespace jaxpool::gpu {
 
@@ -22,22 +22,6 @@ struct Indexing;  // stands for the ops that only move elements, of any type
 template <class T, class Device>
 void launch_as(Device& device, const Problem& problem, const KernelPlan& plan,
                const Launch& context);
-
-// `count` images of a problem, from `first` on.
-inline Problem part_of(Problem problem, int64_t first, int64_t count) {
-  const Geometry& geometry = problem.geometry;
-  const int64_t x = first * geometry.in_pixels() * geometry.inner;
-  const int64_t y = first * geometry.out_pixels() * geometry.inner;
-  const auto advanced = [](const void* data, int64_t elements, DType dtype) {
-    return data ? const_cast<char*>(static_cast<const char*>(data)) + elements * size_of(dtype)
-                : nullptr;
-  };
-  problem.source = advanced(problem.source, problem.writes_input_shape() ? y : x, problem.dtype);
-  problem.result = advanced(problem.result, problem.writes_input_shape() ? x : y, problem.dtype);
-  problem.offsets = advanced(problem.offsets, y, problem.offset_dtype);
-  problem.geometry.outer = count;
-  return problem;
-}
 
 // Queues the plan's kernels on the device, and waits for nothing.
 template <class Device>

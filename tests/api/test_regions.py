@@ -281,6 +281,7 @@ def test_bad_arguments_are_named(arguments, message):
         pool(**{"boxes": B, "output_shape": 2} | defaults | arguments)
 
 
+@pytest.mark.cpu
 def test_the_forms_for_other_platforms_add_in_a_fixed_order():
     """An exported module has them, since it may run where XLA's scatter uses atomics."""
     x, dy = tied(*SIZE, 3), normal(30, *OUT, 3)

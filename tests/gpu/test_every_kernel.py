@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import reference
 import region_reference
+from programs import tied
 
 import jaxpool
 from benchmarks.calls import calls_of
@@ -49,7 +50,11 @@ def strips():
 FAMILIES = {
     "strip": list(strips()),
     "direct": in_each_kind_of_lanes(bins(5, 3)),
-    "disjoint": [*in_each_kind_of_lanes(sliding(14, 4, 4)), (3, (bins(96, 1),), 1)],
+    "disjoint": [
+        *in_each_kind_of_lanes(sliding(14, 4, 4)),
+        (3, (bins(96, 1),), 1),
+        (1, (bins(16, 1),), 3),
+    ],
     "separable": [
         *in_each_kind_of_lanes(sliding(8, 7, 1, 3), sliding(7, 5, 1, 2)),
         (1, (sliding(20, 17, 1, 8),) * 2, 1),
@@ -130,6 +135,27 @@ def test_against_the_reference(dtype, family):
                 float(limits.smallest_subnormal) / 2,
                 err_msg=f"{name} of {outer} x {axes} x {inner}",
             )
+
+
+@pytest.mark.parametrize("dtype", TUNED)
+@pytest.mark.parametrize(
+    ("shape", "windows"),
+    [((8192, 17, 17, 1), (5, 3)), ((1, 1500, 1500, 1), (5, 1, "SAME"))],
+    ids=["many images", "bands"],
+)
+def test_kernels_that_wait_for_a_full_card(shape, windows, dtype):
+    x = tied(*shape, dtype=jnp.dtype(dtype))
+
+    @functools.partial(jax.jit, static_argnums=1)
+    def results(x, backend):
+        found = [jaxpool.max_pool(x, *windows, backend=backend)]
+        for pool in (jaxpool.max_pool, jaxpool.sum_pool):
+            y, pull_back = jax.vjp(lambda x, pool=pool: pool(x, *windows, backend=backend), x)
+            found += [y, *pull_back(y % 3)]
+        return found
+
+    for ours, theirs in zip(results(x, "native"), results(x, "xla"), strict=True):
+        assert jnp.array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize("channels", [3, 24])

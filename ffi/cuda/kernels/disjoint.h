@@ -87,49 +87,67 @@ void launch(Device& device, const Problem& problem, const DisjointPlan& plan, co
   }
 }
 
-// The gradient of pooling whole rows, written a vector at a time whatever the length of a row.
+// The gradient of global pooling, written a vector at a time whatever the pixels and the channels.
 template <Op op, class T>
-struct WholeRowsBackward {
+struct GlobalBackward {
   static constexpr int N = kFullLanes<T>;
 
   Operands<T> operands;
-  Divider<int> length;  // at least N, so that a vector meets two rows at most
+  Divider<int> pixels, channels;  // there are at least N pixels
 
   JAXPOOL_DEVICE void operator()(int item) const {
-    int row = item * N;
-    const int column = length.pop(row), room = length.value - column;
-    const Row first = read(row), second = read(row + (room < N));
-    store(operands.result + item * N, rounded<T, N>([&](int lane) {
-            const Row own = lane < room ? first : second;
-            const uint32_t offset = lane < room ? column + lane : lane - room;
-            return op == Op::kSpread || own.winner == offset ? own.value : 0.0f;
-          }));
+    store(operands.result + item * N,
+          channels.value == 1 ? of_rows(item * N) : of_pixels(item * N));
   }
 
  private:
-  struct Row {
+  using Values = Pack<typename T::Bits, N>;
+
+  struct Window {
     float value;
     uint32_t winner;
+
+    JAXPOOL_DEVICE float share(uint32_t pixel) const {
+      return op == Op::kSpread || winner == pixel ? value : 0;
+    }
   };
 
-  JAXPOOL_DEVICE Row read(int row) const {
-    Row found{T::widen(read_only(operands.source + row)), kNoWinner};
+  // With one channel, a vector meets two windows at most.
+  JAXPOOL_DEVICE Values of_rows(int image) const {
+    const int pixel = pixels.pop(image), room = pixels.value - pixel;
+    const Window first = read(image), second = read(image + (room < N));
+    return rounded<T, N>([&](int lane) {
+      return (lane < room ? first : second).share(lane < room ? pixel + lane : lane - room);
+    });
+  }
+
+  JAXPOOL_DEVICE Values of_pixels(int element) const {
+    return rounded<T, N>([&](int lane) {
+      int image = element + lane;
+      const int channel = channels.pop(image), pixel = pixels.pop(image);
+      return read(image * channels.value + channel).share(pixel);
+    });
+  }
+
+  JAXPOOL_DEVICE Window read(int index) const {
+    Window found{T::widen(read_only(operands.source + index)), kNoWinner};
     if constexpr (op == Op::kSpread) {
       found.value = Denominator<float>::of(operands.divisor).divide(found.value);
     } else {
       operands.offsets.template visit<4>(
-          [&](const auto* offsets) { found.winner = read_only(offsets + row); });
+          [&](const auto* offsets) { found.winner = read_only(offsets + index); });
     }
     return found;
   }
 };
 
 template <Op op, class T, class Device>
-void launch(Device& device, const Problem& problem, WholeRowsPlan, const Launch&) {
+void launch(Device& device, const Problem& problem, GlobalPlan, const Launch&) {
   if constexpr (kIsBackward<op> && Tuned<T>) {
     device.for_each(int(problem.geometry.in_elements() / kFullLanes<T>),
-                    WholeRowsBackward<op, T>{Operands<T>(with_constant_divisor(problem)),
-                                             Divider<int>(problem.geometry.axes[2].size)});
+                    GlobalBackward<op, T>{Operands<T>(with_constant_divisor(problem)),
+                                          Divider<int>(problem.geometry.axes[2].size),
+                                          Divider<int>(problem.geometry.inner)});
   } else {
     no_kernel();
   }

@@ -17,15 +17,17 @@ struct ChannelLanes {
   JAXPOOL_DEVICE Pack<Bits, N> load(const Bits* address) const {
     return gpu::load<N>(address);
   }
-  template <class Bits>
-  JAXPOOL_DEVICE void store(Bits* address, const Pack<Bits, N>& pack) const {
-    gpu::store(address, pack);
+  template <class Bits, class Held>
+  JAXPOOL_DEVICE void store(Bits* address, const Pack<Held, N>& pack) const {
+    gpu::store(address, pack.template as<Bits>());
   }
 };
 
+enum class Memory : bool { kGlobal, kShared };
+
 // Each lane takes its own share of the images. If they do not divide evenly, the last shares
 // overlap, and a few results are written twice with the same bits.
-template <int N>
+template <int N, Memory kMemory = Memory::kGlobal>
 class ImageLanes {
  public:
   static constexpr Lanes kKind = Lanes::kImages;
@@ -40,12 +42,14 @@ class ImageLanes {
 
   template <class Bits>
   JAXPOOL_DEVICE Pack<Bits, N> load(const Bits* address) const {
-    return Pack<Bits, N>::of([&](int lane) { return read_only(address + start(lane)); });
+    return Pack<Bits, N>::of([&](int lane) {
+      return kMemory == Memory::kShared ? address[start(lane)] : read_only(address + start(lane));
+    });
   }
-  template <class Bits>
-  JAXPOOL_DEVICE void store(Bits* address, const Pack<Bits, N>& pack) const {
+  template <class Bits, class Held>
+  JAXPOOL_DEVICE void store(Bits* address, const Pack<Held, N>& pack) const {
     JAXPOOL_UNROLL
-    for (int lane = 0; lane < N; ++lane) address[start(lane)] = pack[lane];
+    for (int lane = 0; lane < N; ++lane) address[start(lane)] = Bits(pack[lane]);
   }
 
  private:
@@ -57,6 +61,7 @@ class ImageLanes {
 // The lanes of arrays shaped like a pool's input, and like its output.
 template <class Kind>
 struct LanesOfCall {
+  LanesOfCall(const Kind& x, const Kind& y) : x(x), y(y) {}
   explicit LanesOfCall(const Geometry& geometry)
       : x(geometry.outer, geometry.in_elements()), y(geometry.outer, geometry.out_elements()) {}
 
@@ -66,8 +71,7 @@ struct LanesOfCall {
 // Stores packs at one index, of whichever array it is given.
 template <class Kind, class Index>
 struct StoreAt {
-  template <class Bits, int N>
-  JAXPOOL_DEVICE void operator()(Bits* array, const Pack<Bits, N>& pack) const {
+  JAXPOOL_DEVICE void operator()(auto* array, const auto& pack) const {
     lanes.store(array + index, pack);
   }
 

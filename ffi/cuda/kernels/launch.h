@@ -7,6 +7,7 @@
 #include "cuda/kernels/direct.h"
 #include "cuda/kernels/disjoint.h"
 #include "cuda/kernels/indexing.h"
+#include "cuda/kernels/many_images.h"
 #include "cuda/kernels/regions.h"
 #include "cuda/kernels/scan.h"
 #include "cuda/kernels/separable.h"

@@ -45,6 +45,15 @@ struct Pack {
     return of([=](int) { return bits; });
   }
 
+  template <class Other>
+  JAXPOOL_DEVICE Pack<Other, N> as() const {
+    if constexpr (std::is_same_v<Other, Bits>) {
+      return *this;
+    } else {
+      return Pack<Other, N>::of([&](int lane) { return (*this)[lane]; });
+    }
+  }
+
   JAXPOOL_DEVICE Pack operator^(Bits mask) const {
     Pack pack = filled(mask);
     JAXPOOL_UNROLL

@@ -5,7 +5,8 @@
 //   shifted(partial, by)            the same Partial with its offsets moved
 //   kRounds                         whether merges round, so that long runs need an Accumulator
 //   kIsIdempotent                   whether merging an element twice changes nothing
-//   write(partial, denominator_of, place)    finishes it and calls place(array, pack)
+//   write(partial, denominator_of, place)    finishes it and calls place(array, pack), which
+//                                            converts the pack to the array's type
 #pragma once
 
 #include "common/problem.h"
@@ -184,9 +185,7 @@ struct Extremum : Operands<T> {
       winners = winners.of(
           [&](int lane) { return this->has_slope(values[lane]) ? winners[lane] : kNoWinner; });
     }
-    this->offsets.template visit<kMaxOffsetBytes>([&]<class Offset>(Offset* offsets) {
-      place(offsets, Pack<Offset, N>::of([&](int lane) { return winners[lane]; }));
-    });
+    this->offsets.template visit<kMaxOffsetBytes>([&](auto* offsets) { place(offsets, winners); });
   }
 
   static JAXPOOL_DEVICE uint32_t select_bits(uint32_t mask, uint32_t ones, uint32_t zeros) {

@@ -253,6 +253,23 @@ void launch_separable(Device& device, const Problem& problem, const SeparablePla
 }
 
 template <Op op, class T, class Device>
+void launch(Device& device, const Problem& problem, const BandsPlan& plan, const Launch&) {
+  if constexpr (!kIsBackward<op> && Tuned<T>) {
+    const Bands bands(problem);
+    const Axis& width = problem.geometry.axes[2];
+    const int64_t row = bands.rows * problem.geometry.inner;
+    const LanesOfCall<ChannelLanes<1>> single(problem.geometry);
+    const LanesOfCall<ImageLanes<kFullLanes<T>>> banded({bands.rows, row * width.size},
+                                                        {bands.rows, row * width.out});
+    launch_separable<op, T>(device, bands.top, plan.top, single);
+    launch_separable<op, T>(device, bands.middle, plan.middle, banded);
+    launch_separable<op, T>(device, bands.bottom, plan.bottom, single);
+  } else {
+    no_kernel();
+  }
+}
+
+template <Op op, class T, class Device>
 void launch(Device& device, const Problem& problem, const SeparablePlan& plan, const Launch&) {
   if constexpr (op == Op::kScatter) {
     no_kernel();

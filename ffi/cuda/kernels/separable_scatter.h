@@ -19,7 +19,7 @@ struct SeparableScatter {
   using Wide = typename T::Wide;
 
   // What one column of windows gives to one row, and where in the row: its column, counted from
-  // a window's width before the tile, times the tile's packs. All zero is nothing.
+  // a window's width before the tile. All zero is nothing.
   struct Entry {
     Wide sum;
     int place;
@@ -31,7 +31,7 @@ struct SeparableScatter {
   Divider<int> held_columns, rows, columns, segments_down, segments_across;
   int segment_rows, segment_columns;
   int entry_pitch, total_pitch;  // odd numbers of pixels, so that rows start in different banks
-  uint32_t offset_count, radix;
+  uint32_t offset_count, negated_radix;
   uint32_t radix_reciprocal;  // times 2^32, which is exact enough for offsets of 16 bits
 
   JAXPOOL_HD int all_rows() const { return tiling.size.planes * rows.value; }
@@ -109,22 +109,25 @@ struct SeparableScatter {
     const auto column = entries.line(
         (plane * rows.value + owned.first - tile.row) * entry_pitch + held * packs + pack,
         entry_pitch);
-    const uint32_t first_place = (most(window - width.pad, 0) - tile.column + width.window) * packs;
+    const uint32_t first_place = most(window - width.pad, 0) - tile.column + width.window;
     const int first = first_holder(height, owned.first);
     const int end = end_holder(height, owned.first + owned.count - 1);
+    const int top = first - height.pad - owned.first;
     operands.offsets.template visit<2>([&](const auto* offsets) {
       const int pitch = width.out * planes.inner;
-      int index = planes.out_index(tile.plane + plane, first, window) + channel;
+      const int index = planes.out_index(tile.plane + plane, first, window) + channel;
+      const Bits* cotangents = operands.source + index;
+      const auto* winners = offsets + index;
       Streak streak;
       JAXPOOL_UNROLL_BY(4)
-      for (int o = first; o < end; ++o, index += pitch) {
-        const Wide value = T::widen(read_only(operands.source + index));
-        const uint32_t offset = read_only(offsets + index);
+      for (int k = 0; k < end - first; ++k) {
+        const Wide value = T::widen(read_only(cotangents + k * pitch));
+        const uint32_t offset = read_only(winners + k * pitch);
         const uint32_t down = multiply_high(offset, radix_reciprocal);
-        const int r = most(o - height.pad, 0) + int(down) - owned.first;
+        const int r = most(k + top, -owned.first) + int(down);
         const bool is_owned = (offset < offset_count) & is_within(r, owned.count);
         const Entry entry{streak.add(is_owned, r, is_owned ? value : 0),
-                          int(first_place + offset * packs - down * (radix * packs))};
+                          int(first_place + offset + down * negated_radix)};
         if (is_owned) column.set(r, entry);
       }
     });
@@ -141,15 +144,16 @@ struct SeparableScatter {
     const int held = first_holder(width, first) - first_holder(width, tile.column);
     const int holders = end_holder(width, first + count - 1) - first_holder(width, first);
     const auto line = entries.line(row * entry_pitch + held * packs + pack, packs);
-    const auto owned = totals.line(row * total_pitch + segment * segment_columns * packs + pack, 1);
-    const int first_place = (segment * segment_columns + width.window) * packs;
+    const auto owned =
+        totals.line(row * total_pitch + segment * segment_columns * packs + pack, packs);
+    const int first_place = segment * segment_columns + width.window;
     Streak streak;
     JAXPOOL_UNROLL_BY(4)
     for (int k = 0; k < holders; ++k) {
       const Entry entry = line[k];
       const Bits total = T::narrow(streak.add(entry.place != 0, entry.place, entry.sum));
       const int place = entry.place - first_place;
-      if (is_within(place, count * packs)) owned.set(place, total);
+      if (is_within(place, count)) owned.set(place, total);
     }
   }
 
@@ -162,9 +166,10 @@ struct SeparableScatter {
         (plane * rows.value + owned.first - tile.row) * total_pitch + c * tiling.size.packs + pack,
         total_pitch);
     const int pitch = planes.width.size * planes.inner;
-    int index = planes.in_index(tile.plane + plane, owned.first, column) + channel;
+    Bits* result =
+        operands.result + (planes.in_index(tile.plane + plane, owned.first, column) + channel);
     JAXPOOL_UNROLL_BY(4)
-    for (int r = 0; r < owned.count; ++r, index += pitch) operands.result[index] = line[r];
+    for (int r = 0; r < owned.count; ++r) result[r * pitch] = line[r];
   }
 };
 
@@ -188,7 +193,7 @@ void launch_separable_scatter(Device& device, const Problem& problem,
       (held_columns | 1) * tile.packs,
       (tile.columns | 1) * tile.packs,
       uint32_t(problem.geometry.offset_count()),
-      uint32_t(shape.width.radix()),
+      uint32_t(-shape.width.radix()),
       uint32_t(ceil_div(int64_t{1} << 32, shape.width.radix()))};
   device.cooperate({kernel.tiling.blocks(shape.count), plan.threads, kernel.shared_bytes()},
                    kernel);

@@ -90,7 +90,9 @@ struct StripForward : Shape {
       const Factor down = Factor::of(divisor * height.divisor(top));
       reducer.template write<1>(
           best, [&](int lane) { return down * across[lane % kPixels]; },
-          [&](auto* array, const auto& pack) { place(array, pack, strip, row); });
+          [&]<class Element>(Element* array, const auto& pack) {
+            place(array, pack.template as<Element>(), strip, row);
+          });
       JAXPOOL_UNROLL
       for (int t = 0; t < kCarried; ++t) rows[t] = rows[t + kRowStride];
     }

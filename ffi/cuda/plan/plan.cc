@@ -40,11 +40,6 @@ int64_t images_within(const Geometry& geometry, int64_t max_elements) {
   return images > kAlignedImages ? images - images % kAlignedImages : images;
 }
 
-Problem first_images(Problem problem, int64_t images) {
-  problem.geometry.outer = images;
-  return problem;
-}
-
 Plan plan_indexing(const Problem& problem, const Card& card) {
   const Geometry& geometry = problem.geometry;
   Plan plan{IndexingPlan{}, images_within(geometry, card.max_elements),
@@ -73,21 +68,25 @@ std::optional<Plan> plan_scan(const Problem& problem, const Card& card) {
   return Plan{ScanPlan{bytes}, images, false, lesser(passes, 2) * bytes};
 }
 
-KernelPlan plan_backward(const Problem& problem, int64_t all_images) {
+KernelPlan plan_backward(const Problem& problem, int64_t all_images, const Card& card) {
   const Geometry& geometry = problem.geometry;
   const Lanes lanes = choose_lanes(problem);
   if (!kTunedDTypes.contains(problem.dtype)) return DirectPlan{lanes};
 
   const int vector = full_lanes(problem.dtype);
-  const int64_t length = geometry.axes[2].size;
-  if (pools_whole_rows(geometry) && length >= vector && geometry.outer * length % vector == 0 &&
-      all_images * length % vector == 0 && is_aligned(problem.result, kVectorBytes)) {
-    return WholeRowsPlan{};
+  const int64_t image = image_elements(geometry);
+  if (is_global(geometry) && (geometry.inner == 1 || lanes == Lanes::kOne) &&
+      geometry.in_pixels() >= vector && geometry.outer * image % vector == 0 &&
+      all_images * image % vector == 0 && is_aligned(problem.result, kVectorBytes)) {
+    return GlobalPlan{};
   }
   const auto is_disjoint = [](const Axis& axis) {
     return is_plain(axis) && (axis.stride >= axis.window || axis.out == 1);
   };
   if (std::ranges::all_of(geometry.axes, is_disjoint)) return DisjointPlan{lanes};
+  if (const auto plan = lanes == Lanes::kImages ? plan_two_by_two(problem, card) : std::nullopt) {
+    return *plan;
+  }
   return DirectPlan{lanes};
 }
 
@@ -103,7 +102,8 @@ Plan with_block_reduce(Plan plan, const Problem& problem, const BlockReducePlan&
   return plan;
 }
 
-Plan plan_forward(Plan plan, const Problem& problem, const Card& card, Scratch scratch) {
+Plan plan_forward(Plan plan, const Problem& problem, int64_t all_images, const Card& card,
+                  Scratch scratch) {
   const bool is_tuned = kTunedDTypes.contains(problem.dtype);
   if (is_tuned && pools_whole_rows(problem.geometry) && is_aligned(problem.source, kVectorBytes) &&
       problem.geometry.axes[2].size % full_lanes(problem.dtype) == 0) {
@@ -114,7 +114,10 @@ Plan plan_forward(Plan plan, const Problem& problem, const Card& card, Scratch s
   if (shared.group_threads() >= (is_tuned ? kMinGroupThreads : kMinUntunedGroupThreads)) {
     return with_block_reduce(plan, problem, shared);
   }
-  plan.kernel = DirectPlan{lanes};
+  const bool can_stage = lanes == Lanes::kImages && all_images == problem.geometry.outer &&
+                         is_aligned(problem.source, kVectorBytes);
+  const auto staged = can_stage ? plan_staged(problem, card) : std::nullopt;
+  plan.kernel = staged ? KernelPlan{*staged} : DirectPlan{lanes};
   return plan;
 }
 
@@ -126,9 +129,13 @@ Plan plan_pooling(const Problem& whole, const Card& card, Scratch scratch) {
   }
 
   plan.images_per_launch = images_within(whole.geometry, card.max_elements);
-  const Problem problem = first_images(whole, plan.images_per_launch);
+  const Problem problem = part_of(whole, 0, plan.images_per_launch);
   const auto with = [&](KernelPlan kernel) { return Plan{kernel, plan.images_per_launch}; };
   if (const auto strips = plan_strips(problem, card)) return with(*strips);
+
+  if (choose_lanes(problem) == Lanes::kOne) {
+    if (const auto bands = plan_bands(part_of(problem, 0, 1), card)) return Plan{*bands, 1};
+  }
 
   const auto scan = scratch == Scratch::kAllowed ? plan_scan(whole, card) : std::nullopt;
   const double max_steps = scan ? kMaxTileSteps : INFINITY;
@@ -138,8 +145,8 @@ Plan plan_pooling(const Problem& whole, const Card& card, Scratch scratch) {
     if (const auto tiles = plan_separable(problem, card, max_steps)) return with(*tiles);
   }
   if (scan) return *scan;
-  if (problem.writes_input_shape()) return with(plan_backward(problem, whole.geometry.outer));
-  return plan_forward(plan, problem, card, scratch);
+  if (problem.writes_input_shape()) return with(plan_backward(problem, whole.geometry.outer, card));
+  return plan_forward(plan, problem, whole.geometry.outer, card, scratch);
 }
 
 }  // namespace

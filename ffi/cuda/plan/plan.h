@@ -29,8 +29,18 @@ struct DisjointPlan {
   Lanes lanes;
 };
 
-// The gradient of channels-first global pooling.
-struct WholeRowsPlan {};
+// The gradient of global pooling, where the channels fill no vector.
+struct GlobalPlan {};
+
+// Strided windows over small images, which a block first copies to shared memory.
+struct StagedPlan {
+  int images_per_block, threads;
+};
+
+// The gradient over many images, where at most two windows hold an element along each axis.
+struct TwoByTwoPlan {
+  int images_per_thread;
+};
 
 // A window that is fixed at compile time.
 struct StripPlan {
@@ -47,6 +57,11 @@ struct SeparablePlan {
   Lanes lanes;
   TileSize tile;
   int threads;
+};
+
+// The same for one large image. See Bands in shapes.h.
+struct BandsPlan {
+  SeparablePlan top, middle, bottom;
 };
 
 // The gradient of their maxima. A thread owns a segment of a column, and then one of a row.
@@ -76,8 +91,9 @@ struct ScanPlan {
 // Moving elements by offset or by index.
 struct IndexingPlan {};
 
-using KernelPlan = std::variant<DirectPlan, DisjointPlan, WholeRowsPlan, StripPlan, SeparablePlan,
-                                SeparableScatterPlan, BlockReducePlan, ScanPlan, IndexingPlan>;
+using KernelPlan = std::variant<DirectPlan, DisjointPlan, GlobalPlan, StagedPlan, TwoByTwoPlan,
+                                StripPlan, SeparablePlan, BandsPlan, SeparableScatterPlan,
+                                BlockReducePlan, ScanPlan, IndexingPlan>;
 
 struct Plan {
   KernelPlan kernel;

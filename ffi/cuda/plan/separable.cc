@@ -150,6 +150,23 @@ std::optional<SeparablePlan> plan_separable(const Problem& problem, const Card& 
   return plan_with_lanes(problem, Lanes::kOne, card, max_steps);
 }
 
+std::optional<BandsPlan> plan_bands(const Problem& problem, const Card& card) {
+  const Geometry& geometry = problem.geometry;
+  const Axis& height = geometry.axes[1];
+  if (problem.writes_input_shape() || !is_separable(geometry) ||
+      !kTunedDTypes.contains(problem.dtype) || size_of(problem.offset_dtype) > 2 ||
+      height.is_identity() || height.out < kMinBandedWindows * height.window ||
+      geometry.out_elements() < kMinBandedSteps * card.threads()) {
+    return {};
+  }
+  const Bands bands(problem);
+  const auto top = plan_with_lanes(bands.top, Lanes::kOne, card, INFINITY);
+  const auto middle = plan_with_lanes(bands.middle, Lanes::kImages, card, kMaxTileSteps);
+  const auto bottom = plan_with_lanes(bands.bottom, Lanes::kOne, card, INFINITY);
+  if (!top || !middle || !bottom) return {};
+  return BandsPlan{*top, *middle, *bottom};
+}
+
 std::optional<SeparableScatterPlan> plan_separable_scatter(const Problem& problem, const Card& card,
                                                            double max_steps) {
   if (!is_separable(problem.geometry)) return {};

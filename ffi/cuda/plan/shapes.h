@@ -21,6 +21,26 @@ constexpr int lane_count(Lanes lanes, DType dtype) {
 // Kernels with several lanes keep offsets in 16 bits.
 constexpr int max_offset_bytes(int lanes) { return lanes > 1 ? 2 : 4; }
 
+// The problem from `x` elements into its input-shaped array, and `y` into its output-shaped ones.
+inline Problem advanced(Problem problem, int64_t x, int64_t y) {
+  const auto past = [](const void* data, int64_t elements, DType dtype) {
+    return data ? const_cast<char*>(static_cast<const char*>(data)) + elements * size_of(dtype)
+                : nullptr;
+  };
+  problem.source = past(problem.source, problem.writes_input_shape() ? y : x, problem.dtype);
+  problem.result = past(problem.result, problem.writes_input_shape() ? x : y, problem.dtype);
+  problem.offsets = past(problem.offsets, y, problem.offset_dtype);
+  return problem;
+}
+
+// `count` images of a problem, from `first` on.
+inline Problem part_of(Problem problem, int64_t first, int64_t count) {
+  const Geometry& geometry = problem.geometry;
+  problem.geometry.outer = count;
+  return advanced(problem, first * geometry.in_pixels() * geometry.inner,
+                  first * geometry.out_pixels() * geometry.inner);
+}
+
 // The geometry that threads are numbered in: a pack counts as one element.
 inline Geometry in_packs(Geometry geometry, Lanes lanes, DType dtype) {
   if (lanes == Lanes::kChannels) geometry.inner /= full_lanes(dtype);
@@ -38,12 +58,16 @@ inline bool has_one_axis(const Geometry& geometry) {
   return geometry.axes[0].is_identity() && geometry.axes[1].is_identity();
 }
 
-// Whether each window is one contiguous run of memory, as in channels-first global pooling.
-inline bool pools_whole_rows(const Geometry& geometry) {
-  return geometry.inner == 1 && has_one_axis(geometry) && geometry.axes[2].is_global();
+inline bool is_global(const Geometry& geometry) {
+  return has_one_axis(geometry) && geometry.axes[2].is_global();
 }
 
-// The same problem with a constant divisor, if it pools whole rows.
+// Whether each window is one contiguous run of memory, as in channels-first global pooling.
+inline bool pools_whole_rows(const Geometry& geometry) {
+  return geometry.inner == 1 && is_global(geometry);
+}
+
+// The same problem with a constant divisor, if it pools globally.
 inline Problem with_constant_divisor(Problem problem) {
   problem.divisor *= double(problem.geometry.axes[2].divisor(problem.divisor_rule, 0));
   problem.divisor_rule = Divisor::kConstant;
@@ -83,6 +107,35 @@ struct PlaneShape {
   int64_t count;  // of the output
   Axis height, width;
   int64_t inner;
+};
+
+// One image at stride 1, in three parts. The rows of the middle meet no padding above or below, so
+// they can be cut into bands that are all alike, and pooled as if they were several images.
+struct Bands {
+  explicit Bands(const Problem& image) {
+    const Axis& height = image.geometry.axes[1];
+    const int64_t above = greater(height.pad_low, kRun);
+    const int64_t below = greater(height.start(height.out - 1) + height.window - height.size, kRun);
+    rows = height.out - above - below;
+    top = rows_of(image, 0, above);
+    middle = rows_of(image, above, ceil_div(rows, full_lanes(image.dtype)));
+    middle.geometry.outer = full_lanes(image.dtype);
+    bottom = rows_of(image, above + rows, below);
+  }
+
+  int64_t rows;  // of all the bands together
+  Problem top, middle, bottom;
+
+ private:
+  static Problem rows_of(Problem part, int64_t first, int64_t count) {
+    auto& [depth, height, width] = part.geometry.axes;
+    const int64_t start = height.start(first), stop = start + count + height.window - 1;
+    const int64_t real_start = greater(start, 0), real_stop = lesser(stop, height.size);
+    height = {real_stop - real_start, count,           height.window, 1, 1,
+              real_start - start,     stop - real_stop};
+    const int64_t inner = part.geometry.inner;
+    return advanced(part, real_start * width.size * inner, first * width.out * inner);
+  }
 };
 
 // How many of `available` positions `count` neighbouring windows of stride 1 reach.

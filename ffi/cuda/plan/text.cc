@@ -39,6 +39,10 @@ struct Writer {
     write(plan.tile);
     write(plan.lanes);
   }
+  void operator()(const BandsPlan& plan) {
+    text << "separable in " << full_lanes(dtype) << " bands";
+    write(plan.middle.tile);
+  }
   void operator()(const SeparableScatterPlan& plan) {
     text << "separable scatter";
     write(plan.tile);
@@ -48,7 +52,13 @@ struct Writer {
     if (plan.splits() > 1) text << " in " << plan.splits() << " blocks";
     write(plan.lanes);
   }
-  void operator()(WholeRowsPlan) { text << "whole rows"; }
+  void operator()(GlobalPlan) { text << "global"; }
+  void operator()(StagedPlan plan) {
+    text << "staged, " << plan.images_per_block << " images a block";
+  }
+  void operator()(TwoByTwoPlan plan) {
+    text << "two by two, " << plan.images_per_thread << " images a thread";
+  }
   void operator()(ScanPlan) { text << "scan"; }
   void operator()(IndexingPlan) { text << "indexing"; }
 

@@ -52,6 +52,7 @@ void check_every_variant(const std::vector<std::vector<Backend>>& groups) {
       check(outer, inner, {sliding(14, 4, 4)});
       check(outer, inner, {sliding(8, 7, 1, 3, 3), sliding(7, 5, 1, 2, 1)});
     }
+    check(1, 3, {bins(16, 1)});
     for (const auto& [outer, inner, axes] : rare) {
       if (gpu::kTunedDTypes.contains(dtype) || outer * inner < 4) check(outer, inner, axes);
     }
@@ -89,6 +90,41 @@ void check_scans(const std::vector<std::vector<Backend>>& groups) {
     }
     Checker(c, random, groups).check_every_op();
     ++count;
+  }
+}
+
+// Some kernels wait until an array is much larger than the card, so here the card is tiny.
+void check_kernels_for_large_arrays() {
+  const gpu::Card card{1, gpu::kWarp, 64 << 10, 64 << 10};
+  const std::vector<std::vector<Backend>> groups = {
+      {on_host(card, Scratch::kAllowed, false), on_host(card, Scratch::kAllowed, true)}};
+  Random random(2);
+  const auto strided = [&] {
+    const int64_t size = between(random, 9, 17), stride = between(random, 2, 4);
+    if (random() % 3 == 0) return bins(size, between(random, 2, 8));
+    return sliding(size, between(random, stride, 2 * stride), stride, between(random, -1, 4),
+                   between(random, -1, 4), 1, random() % 2);
+  };
+  const auto overlapping = [&](int64_t size) {
+    const int64_t window = between(random, 5, 7);
+    return sliding(size, window, 1, between(random, 0, window - 1), between(random, 0, window - 1));
+  };
+  for (int i = 0; i < 36; ++i) {
+    const DType dtype = std::array{DType::kF32, DType::kBF16, DType::kF16}[i % 3];
+    Case c{one_of(random, {43, 64, 136}),
+           one_of(random, {1, 1, 3}),
+           {strided(), strided()},
+           dtype,
+           bool(random() % 2),
+           Activation(random() % 3),
+           Divisor(random() % 3),
+           1,
+           0};
+    if (i % 4 == 0) {
+      c.outer = 1;
+      c.axes = {overlapping(between(random, 230, 250)), overlapping(11)};
+    }
+    Checker(c, random, groups).check_every_op();
   }
 }
 
@@ -144,6 +180,7 @@ int main(int argc, char** argv) {
       {on_host(limited(kH100, 4), Scratch::kAllowed, true)}};
   check_every_variant(groups);
   check_scans({both_orders});
+  check_kernels_for_large_arrays();
   check_cases(argc, argv, groups);
   check_regions(argc > 2 ? std::atoi(argv[2]) : 0,
                 {{regions_on_host(false), regions_on_host(true)}});
