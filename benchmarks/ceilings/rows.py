@@ -51,9 +51,9 @@ def region_rows() -> Iterator[tuple[str, str, list[calls.Call], list[list[bytes]
     x1, y1, x2, y2 = np.moveaxis(boxes / np.take(regions.STRIDES, maps)[..., None], -1, 0)
     rectangles = np.stack([y1 - 0.5, x1 - 0.5, y2 - y1, x2 - x1], -1).astype(np.float32)
     by_box = [("float32", rectangles.shape), ("int32", maps.shape)]
-    for out, layout, dtype in itertools.product((7, 14), ("NHWC", "NCHW"), ("float32", "bfloat16")):
+    for layout, dtype in itertools.product(("NHWC", "NCHW"), ("float32", "bfloat16")):
         before, after = ((), (regions.CHANNELS,))[:: 1 if layout == "NHWC" else -1]
-        y = dtype, (*maps.shape, *before, out, out, *after)
+        y = dtype, (*maps.shape, *before, 7, 7, *after)
         levels = [(dtype, (len(maps), 1, *before, *size, *after)) for size in regions.SIZES]
         attributes = {"batch_rank": 1, "first_axis": 2 + len(before), "sampling_ratio": 2}
         every = [calls.Call("jaxpool_roi_align", [*levels, *by_box], [y], attributes)]
@@ -61,6 +61,6 @@ def region_rows() -> Iterator[tuple[str, str, list[calls.Call], list[list[bytes]
         data = [
             [rectangles.tobytes(), (maps - level).tobytes()] for level in (0, *range(len(levels)))
         ]
-        label = f"roi_align_{out}x{out} {layout} {dtype}"
+        label = f"roi_align_7x7 {layout} {dtype}"
         yield "regions", f"{label} forward", every[:1], data[:1]
         yield "regions", f"{label} backward", every, data
