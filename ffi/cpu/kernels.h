@@ -52,6 +52,7 @@ struct Window {
   int32_t first, end;  // in taps, from the block's first
   int32_t result;      // where it goes along the axis
   int32_t divisor;
+  int32_t copies;  // how many results from there on are the same; only a narrow scan has several
 };
 
 // An array of elements or of partial results, and the offsets beside them if there are any.
@@ -78,7 +79,7 @@ struct Pass : Operands {
   // `direct` and `gather_gradient`
   const Tap* taps;
 
-  // `scan`
+  // `scan`, and `direct` if a table of windows takes the place of its boxes' outer loop
   std::span<const Block> blocks;
   const Window* windows;
   IndexPair axis_pitch;
@@ -88,7 +89,9 @@ struct Pass : Operands {
 
   // `narrow_scan`
   int channels;
+  int taps_per_vector;  // if taps are neighbours in memory, and otherwise 1
   bool writes_partials;
+  bool has_short_windows;  // each a block of its own, and too short to unroll, pack or compensate
   int32_t
       spilling_results;  // these first ones may store a whole vector, as later ones overwrite it
 };
@@ -146,13 +149,33 @@ struct Decoding {
   uint32_t miss, miss_spread;  // outside the box, lane `i` gives miss + (i & miss_spread)
 };
 
+// Terms of a scatter: what to add, and where.
+struct Terms {
+  uint32_t* positions;
+  float* values;
+};
+
+// Overlapping windows often share a winner. So each term waits in a slot for the one that comes
+// `lag` later, and joins it if both go to the same position.
+struct WaitingTerms {
+  Terms slots;
+  int64_t lag, next_slot;
+  int rounds;     // through all slots, since they were last emptied
+  uint32_t miss;  // the position of an empty slot, and of terms to drop
+};
+
 struct InstructionSet {
   const char* name;
   Machine machine;
   const Reduction& (*reduction)(Op, DType);
   const Conversions& (*conversions)(DType);
   Transposes (*transposes)(int element_bytes, int lanes);
+  // `positions` needs room for a vector past its end.
   void (*decode_offsets)(const Decoding&, const void* offsets, uint32_t* positions, int64_t count);
+  // Returns how many terms have stopped waiting, and are now in `ready`. That, the slots and
+  // `positions` need room for kMaxLanes more.
+  int64_t (*join_terms)(WaitingTerms&, const uint32_t* positions, const float* values,
+                        int64_t count, Terms ready, Prefetcher&);
   RegionKernel (*region_kernel)(RegionOp, DType);
   const StagingKernels& (*staging_kernels)(DType);
 };

@@ -39,6 +39,10 @@ inline constexpr int64_t kMinFactor = 4;  // less does not pay for another pass
 inline constexpr int64_t kSmallImagePixels = 1024;
 inline constexpr double kMinScreenedMerges = 3;  // per source; fewer do not repay looking for NaN
 
+// Where lanes hold only a few channels. Up to here, windows overlap in the processor's pipeline.
+inline constexpr int64_t kMaxShortWindow = 12;
+inline constexpr int64_t kMinPackedVectors = 3;  // fewer do not repay merging their lanes
+
 inline constexpr int64_t kMaxUndoubledTaps = 7;  // a second level would cost more than it saves
 inline constexpr double kLevelCost = 2;          // in taps: storing a level
 inline constexpr int64_t kDoublingBatchBytes = 10 << 10;  // two such buffers stay in the L1 cache
@@ -71,12 +75,15 @@ inline constexpr double kNarrowWindowCycles = 8;  // and stores part of a vector
 
 // The same, in cycles for one of each
 
-inline constexpr double kScatterCycles = 4;        // a window whose offset is decoded and followed
-inline constexpr double kClearCycles = 0.3;        // an element that a scatter clears and copies
-inline constexpr double kByteCycles = 0.15;        // a byte from the last level of cache
+inline constexpr double kDecodeCycles = 1.2;  // an offset
+inline constexpr double kJoinCycles = 1.7;    // a term that waits for others
+inline constexpr double kFollowCycles = 3;    // an element that scalar code moves or adds
+inline constexpr double kRepeatCycles = 60;  // a run of equal results that is copied from its first
+inline constexpr double kClearCycles = 0.3;  // an element that a scatter clears and copies
+inline constexpr double kByteCycles = 0.15;  // a byte from the last level of cache
 inline constexpr double kSpilledByteCycles = 0.2;  // a byte of scratch that goes there and back
 inline constexpr double kFreshByteCycles = 1;      // a byte that the system must map and clear
-inline constexpr double kRunCycles = 64;           // the cache misses at the start of a run
+inline constexpr double kRunCycles = 250;          // finding a run, and the misses at its start
 inline constexpr double kLineCycles = 8;           // starting a scan, for each vector
 inline constexpr double kTableEntryCycles = 3;     // listing a window, which not every tile must do
 inline constexpr double kCallCycles = 40;          // calling a kernel
@@ -90,7 +97,7 @@ inline constexpr double kTileCycles = 1000;        // finding a tile and what to
 inline constexpr double kTileBytes = 192 << 10;           // well inside any recent core's L2 cache
 inline constexpr double kCachedScratchBytes = 512 << 10;  // the smallest such cache
 // What each doubling beyond kTileBytes costs, in cache misses for scratch and for the arrays.
-inline constexpr double kScratchPenalty = 0.08;
+inline constexpr double kScratchPenalty = 0.06;
 inline constexpr double kSizePenalty = 0.04;
 inline constexpr double kImbalance = 1.5;        // in tasks: how long threads idle at the end
 inline constexpr double kExcessPenalty = 1000;   // too much scratch is the last resort
@@ -105,6 +112,8 @@ inline constexpr int64_t kLongPlane = 1024;
 
 // Prefetching
 
+inline constexpr int64_t kCachedArrayBytes = 16 << 20;  // less is likely in the last level of cache
+inline constexpr int64_t kLongRunBytes = 8 << 10;     // the processor soon fetches ahead by itself
 inline constexpr int64_t kMaxFetchedBytes = 1 << 20;  // more would be evicted before its turn
 inline constexpr int64_t kMaxFetchedRuns = 1 << 13;   // listing more costs more than it gains
 inline constexpr int64_t kMaxFetchBurst = 512;        // bytes; more would fill the queue of misses
@@ -117,9 +126,16 @@ inline constexpr int64_t kDecodedAtOnce = 1024;  // their positions stay in the 
 inline constexpr int64_t kLongSpan = 1 << 15;    // above it, its tables would leave the cache
 inline constexpr int64_t kShortSpan = 256;       // below it, a call costs more than its work
 
+// Joining the terms of a scatter
+
+inline constexpr int kMaxJoinedTerms = 16;    // they are added in float32, whatever comes after
+inline constexpr int64_t kMinJoinLag = 16;    // a vector of any width
+inline constexpr int64_t kMaxJoinLag = 4096;  // the slots stay in the L1 cache
+
 // Unpooling
 
 inline constexpr int64_t kClearedAtOnce = 1 << 12;  // elements; they stay in the L1 cache
+inline constexpr int64_t kPickLeadBytes = 4 << 10;  // the processor cannot foresee indices
 inline constexpr int64_t kEnoughImages = 16;        // with fewer, threads share an image's channels
 inline constexpr int64_t kChannelBlock = 64;        // whole cache lines, for every dtype
 

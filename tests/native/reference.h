@@ -265,6 +265,11 @@ inline std::vector<Case> rare_cases() {
       of(1, 3, DType::kF16, {bins(211, 97), bins(303, 140)}),
       of(1, 1, DType::kF32, {sliding(70000, 30, 1, 0, 0, 1200)}),
       of(1, 2, DType::kF32, {bins(20011, 13007)}),
+      of(1, 3, DType::kF16, {bins(20011, 37)}),
+      of(2, 1, DType::kF32, {sliding(20011, 3001, 211, 500, 700)}),
+      of(1, 3, DType::kU8, {sliding(20011, 3001, 499, 500, 700)}),
+      of(1, 1, DType::kF32, {sliding(290, 280, 5), sliding(262, 250, 6)}),
+      of(1, 1, DType::kBF16, {sliding(40, 13, 1, 6, 6), sliding(1101, 9, 1, 4, 4)}),
       of(1, 1, DType::kF64, {sliding(30, 5, 1, 2, 2), sliding(33, 4, 2), sliding(70, 9, 1, 0, 8)}),
   };
 }

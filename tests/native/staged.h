@@ -156,7 +156,7 @@ class StagedChecker {
         const double divisor =
             adds && problem_.has_per_window ? per_window_[shared(window, windows)] : 1;
         const auto add = [&](int64_t x_at) {
-          const double term = (is_backward ? y_[y_at] : x_[x_at]) / divisor;
+          const double term = is_backward ? y_[y_at] / divisor : x_[x_at];
           Sum& sum = sums[is_backward ? x_at : y_at];
           sum.value += term;
           sum.magnitude += adds || is_backward ? std::abs(term) : 0;
@@ -172,6 +172,8 @@ class StagedChecker {
           }
         }
         offsets_.set_bits(y_at, winning_offset);
+        // A sum is divided as a whole: subnormal terms would each round to 0.
+        if (!is_backward) sums[y_at].value /= divisor, sums[y_at].magnitude /= divisor;
         if (adds) continue;
         if (problem_.has_per_window) per_window_.set_bits(shared(window, windows), first_offset);
         if (winner >= 0) {

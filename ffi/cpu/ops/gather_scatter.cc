@@ -45,7 +45,8 @@ class GatherScatter : public WindowJob {
         x_pitches_(pitches_of(in_shape(problem.geometry))),
         y_pitches_(pitches_of(out_shape(problem.geometry))),
         kernel_(plan.kernel),
-        tiling_(plan.tiling) {}
+        tiling_(plan.tiling),
+        prefetches_(plan.prefetches) {}
 
   int64_t task_count() const override { return tiling_.count(); }
 
@@ -102,30 +103,47 @@ class GatherScatter : public WindowJob {
     if (size > INT32_MAX) throw std::bad_alloc();
     Scratch scratch;
     scratch.claim((size + kMaxLanes) * sizeof(Sum));
+    const int64_t lag = plan_joining(problem, tile.source_shape()).lag;
+    const int64_t slot_count = round_up(lag, kMaxLanes) + kMaxLanes,
+                  slots = scratch.claim(slot_count * 8);
     auto* sums = reinterpret_cast<Sum*>(scratch.data());
+    auto* slot_positions = reinterpret_cast<uint32_t*>(scratch.data() + slots);
+    auto* slot_values = reinterpret_cast<float*>(slot_positions + slot_count);
+    std::fill_n(slot_positions, slot_count, uint32_t(size));
+    std::fill_n(slot_values, slot_count, 0);
+    WaitingTerms waiting{{slot_positions, slot_values}, lag, 0, 0, uint32_t(size)};
     std::memset(sums, 0, (size + kMaxLanes) * sizeof(Sum));
 
     const IndexPair origin = tile.origin(0, y_pitches_, x_pitches_);
     const TiledArray arrays[] = {{problem.source, bytes_, true, y_pitches_},
                                  {problem.offsets, size_of(problem.offset_dtype), true, y_pitches_},
                                  {problem.result, bytes_, false, x_pitches_}};
-    Prefetcher prefetcher;
-    if (const int64_t steps = volume(tile.source_shape()) / kParts; task_count() > 1) {
+    Prefetcher prefetcher, idle;
+    const int64_t per_step = lag ? isa.machine.vector_bytes / sizeof(float) : kParts;
+    if (const int64_t steps = volume(tile.source_shape()) / per_step; prefetches_) {
       prefetcher = state.prefetch.plan(arrays, tile, tiling_[task + 1], {false, steps, steps});
     }
     const Conversions& conversions = isa.conversions(problem.dtype);
-    for_each_holder(tile, state.decoder, pitches_of(shape), uint32_t(size), kMaxLanes - 1,
-                    [&](int64_t at, auto* positions, int64_t count) {
-                      alignas(64) Real widened[kDecodedAtOnce];
-                      const void* values = advanced(problem.source, at, bytes_);
-                      if (bytes_ < 4)
-                        conversions.widen(std::exchange(values, widened), widened, count);
-                      add_at(sums, positions, static_cast<const Real*>(values), count, prefetcher);
-                    });
+    const auto add = [&](int64_t at, const uint32_t* positions, int64_t count) {
+      alignas(64) Real widened[kDecodedAtOnce];
+      const void* values = advanced(problem.source, at, bytes_);
+      if (bytes_ < 4) conversions.widen(std::exchange(values, widened), widened, count);
+      if (!lag) return add_at(sums, positions, static_cast<const Real*>(values), count, prefetcher);
+      alignas(64) uint32_t ready_positions[kDecodedAtOnce + kMaxLanes];
+      alignas(64) float ready_values[kDecodedAtOnce + kMaxLanes];
+      count = isa.join_terms(waiting, positions, static_cast<const float*>(values), count,
+                             {ready_positions, ready_values}, prefetcher);
+      add_at(sums, ready_positions, ready_values, count, idle);
+    };
+    for_each_holder(tile, state.decoder, pitches_of(shape), uint32_t(size), lag ? 0 : kMaxLanes - 1,
+                    add);
+    add_at(sums, slot_positions, slot_values, lag, idle);
     for_each_run(shape, x_pitches_, [&](int64_t at, int64_t rank, int64_t count) {
       char* result = advanced(problem.result, origin.result + at, bytes_);
       if constexpr (std::is_same_v<Sum, Real>)
         return conversions.narrow(sums + rank, result, count);
+      if (bytes_ == sizeof(Real))
+        return void(std::copy_n(sums + rank, count, reinterpret_cast<Real*>(result)));
       for (int64_t i = 0; i < count; i += kDecodedAtOnce) {
         alignas(64) Real rounded[kDecodedAtOnce];
         const int64_t part = lesser(kDecodedAtOnce, count - i);
@@ -202,6 +220,7 @@ class GatherScatter : public WindowJob {
   const Dims x_pitches_, y_pitches_;
   const GatherScatterPlan::Kernel kernel_;
   const Tiling tiling_;
+  const bool prefetches_;
 };
 
 }  // namespace

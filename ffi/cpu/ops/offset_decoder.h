@@ -61,7 +61,7 @@ class OffsetDecoder {
   // Calls visit(at, positions, count), with `at` counted from the tile's first window.
   template <class Visit>
   void run(const InstructionSet& isa, const void* offsets, Visit visit) const {
-    alignas(64) uint32_t positions[kDecodedAtOnce];
+    alignas(64) uint32_t positions[kDecodedAtOnce + kMaxLanes];
     Decoding decoding = decoding_;
     for (Dims at{}; at[0] < shape_[0]; ++at[0]) {
       decoding.base = uint32_t(at[0]) * image_pitch_;

@@ -18,7 +18,8 @@ class Pooling : public WindowJob {
       : WindowJob(problem, isa),
         tiling_(plan.tiling),
         inputs_(plan.schedule, isa),
-        transposes_(plan.schedule.vectorization == Vectorization::kPieces) {}
+        transposes_(plan.schedule.vectorization == Vectorization::kPieces),
+        prefetches_(plan.prefetches) {}
 
   int64_t task_count() const override { return tiling_.count(); }
   std::unique_ptr<Worker> worker() const override { return worker_for<State>(*this); }
@@ -39,7 +40,7 @@ class Pooling : public WindowJob {
                                  {problem.offsets, offset_bytes, reads_offsets,
                                   reads_offsets ? source_pitches : result_pitches}};
     Prefetcher prefetcher;
-    if (task_count() > 1) {
+    if (prefetches_) {
       prefetcher =
           state.prefetch.plan(arrays, tile, tiling_[task + 1],
                               {reads_in_order(), pipeline.prefetch_steps, pipeline.reading_steps});
@@ -119,14 +120,14 @@ class Pooling : public WindowJob {
 
   bool reads_in_order() const {
     const Step& first = inputs_.schedule.steps[0];
-    const bool goes_down_columns = !first.pools(kLastAxis) && (first.method == Method::kTable ||
-                                                               first.method == Method::kScan);
+    const bool goes_down_columns = !first.pools(kLastAxis) && first.method == Method::kScan;
     return !transposes_ && !goes_down_columns && !inputs_.schedule.screens_tiles;
   }
 
   const Tiling tiling_;
   const PipelineInputs inputs_;
   const bool transposes_;  // whole tiles
+  const bool prefetches_;
 };
 
 }  // namespace

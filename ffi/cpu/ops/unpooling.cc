@@ -37,8 +37,12 @@ class Unpooling : public WindowJob {
       visit_bits(size_of(problem.dtype), [&]<class Bits>(Bits) {
         const auto* source = static_cast<const Bits*>(problem.source);
         auto* result = static_cast<Bits*>(problem.result);
-        problem.op == Op::kUnpool ? unpool(source + y, indices, result + x, channels)
-                                  : pick(source + x, indices, result + y, channels, marks);
+        const auto move = [&](auto count) {
+          problem.op == Op::kUnpool ? unpool(source + y, indices, result + x, count)
+                                    : pick(source + x, indices, result + y, count, marks);
+        };
+        // A loop over one channel would take longer than what it holds.
+        channels == 1 ? move(std::integral_constant<int64_t, 1>{}) : move(channels);
       });
     }
   }
@@ -46,7 +50,7 @@ class Unpooling : public WindowJob {
  private:
   // Indices mostly ascend, so it clears only just ahead of them, while the lines are in the cache.
   template <class Bits>
-  void unpool(const Bits* y, const int32_t* indices, Bits* x, int64_t channels) const {
+  void unpool(const Bits* y, const int32_t* indices, Bits* x, auto channels) const {
     const int64_t inner = inner_, pixels = in_pixels_, end = out_pixels_ * inner;
     const auto clear = [=](int64_t first, int64_t stop) {
       if (channels == inner) return void(std::fill(x + first * inner, x + stop * inner, 0));
@@ -69,7 +73,7 @@ class Unpooling : public WindowJob {
 
   // Backwards, so that the last of equal indices is the first to come.
   template <class Bits>
-  void pick(const Bits* x, const int32_t* indices, Bits* y, int64_t channels,
+  void pick(const Bits* x, const int32_t* indices, Bits* y, auto channels,
             std::vector<uint8_t>& marks) const {
     const int64_t inner = inner_, pixels = in_pixels_;
     marks.assign(pixels * channels, false);
@@ -78,6 +82,8 @@ class Unpooling : public WindowJob {
       for (int64_t c = 0; c < channels; ++c) {
         const int64_t pixel = uint32_t(indices[at + c]);
         const bool is_last = pixel < pixels && !std::exchange(taken[pixel * channels + c], true);
+        __builtin_prefetch(reinterpret_cast<const void*>(
+            uintptr_t(x) + (pixel * inner + c) * sizeof(Bits) - kPickLeadBytes));
         y[at + c] = is_last ? x[pixel * inner + c] : 0;
       }
     }

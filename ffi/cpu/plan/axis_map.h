@@ -75,7 +75,8 @@ class AxisMap {
 
   // How many results from `i` on are sure to have the same sources as `i`.
   int64_t identical_from(int64_t i) const {
-    if (!is_backward || axis.dilation > 1 || axis.adaptive) return 1;
+    if (!is_backward || axis.dilation > 1) return 1;
+    if (axis.adaptive) return greater(1, axis.start(axis.spanning(i).first + 1) - i);
     if (i >= axis.end()) return axis.size - i;
     // Sources change only where a window starts or ends.
     const auto distance = [&](int64_t first_edge) {
@@ -84,6 +85,11 @@ class AxisMap {
     };
     return std::min(
         {axis.end() - i, distance(axis.start(0)), distance(axis.start(0) + axis.window)});
+  }
+
+  // At most how many such runs there are among `count` results.
+  int64_t distinct(int64_t count) const {
+    return is_backward && axis.dilation == 1 ? lesser(count, 2 * span(count) + 1) : count;
   }
 
   // Results this far apart draw on the same progression of sources, `step` apart.

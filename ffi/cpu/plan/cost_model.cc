@@ -119,8 +119,8 @@ class Estimator {
   // A table is walked to its end for a few vectors at a time. In a tile that is too large to fetch
   // ahead, that waits for memory, unless the walk is short or leaves no gaps.
   double strided_read_cycles(const Step& step, const Dims& sources) const {
-    const bool uses_table = step.method == Method::kTable || step.method == Method::kScan;
-    if (!uses_table || step.transposes_rows || schedule_.vectorization == Vectorization::kPieces)
+    if (!step.uses_table() || step.transposes_rows ||
+        schedule_.vectorization == Vectorization::kPieces)
       return 0;
     const Dims pitches = pitches_of(sources);
     const int dim = step.first_axis + 1;
@@ -130,23 +130,41 @@ class Estimator {
     return waits ? double(volume(sources)) * bytes_ * kSpilledByteCycles : 0;
   }
 
+  // Whether a step of a schedule over rows has only the channels to put in its lanes.
+  bool is_narrow(const Step& step, const Dims& results) const {
+    return step.pools(kLastAxis) && !step.transposes_rows && results[kChannel] < layout_.lanes;
+  }
+  bool repeats(const Step& step, const Dims& results) const {
+    return step.method != Method::kScan && repeats_results(maps_[kLastAxis], results[3]);
+  }
+
+  // The share of its cycles that a narrow pass still takes when it packs several taps in a vector.
+  double packed_share(int64_t channels, double neighbours) const {
+    const auto packed = double(layout_.lanes / channels);
+    const bool packs = is_order_free(problem_) && maps_[kLastAxis].step == 1 && packed > 1 &&
+                       neighbours >= kMinPackedVectors * packed;
+    return packs ? std::min(1.0, 1 / packed + (2 * packed + kCallCycles) / neighbours) : 1;
+  }
+
   // Adds the cost of listing windows or divisors, and returns the bytes of the lists.
   double add_table(TileCosts& total, const Step& step, const Dims& results) const {
     if (step.method == Method::kDivide)
       return double(results[3] * results[kChannel]) * sizeof(int32_t);
     double entries = 1;
-    bool is_irregular = false, repeats = true;
+    bool is_irregular = false, tiles_are_alike = true;
     for (int a = step.first_axis; a <= step.last_axis; ++a) {
-      entries *= double(results[a + 1]);
+      const bool skips_equals =
+          step.method == Method::kDirect || (is_narrow(step, results) && repeats(step, results));
+      entries *= double(skips_equals ? maps_[a].distinct(results[a + 1]) : results[a + 1]);
       is_irregular |= maps_[a].axis.adaptive;
     }
     for (int a = 0; a < kMaxAxes; ++a) {
-      repeats &= !maps_[a].axis.adaptive || results[a + 1] >= maps_[a].results();
+      tiles_are_alike &= !maps_[a].axis.adaptive || results[a + 1] >= maps_[a].results();
     }
     if (step.method == Method::kDirect && is_irregular) {
-      total.cycles += entries * (repeats ? kCallCycles : kBoxCycles);
+      total.cycles += entries * (tiles_are_alike ? kCallCycles : kBoxCycles);
     }
-    if (step.method != Method::kTable && step.method != Method::kScan) return 0;
+    if (!step.uses_table()) return 0;
     total.cycles += entries * kTableEntryCycles;
     return entries * double(sizeof(Window) + sizeof(Block));
   }
@@ -159,20 +177,26 @@ class Estimator {
         !step.transposes_rows) {
       results[kChannel] *= std::exchange(results[3], 1);
     }
-    const bool is_narrow = results[kChannel] < layout_.lanes;
+    const int64_t channels = results[kChannel];
+    const bool is_narrow = channels < layout_.lanes;
+    const bool is_along_row = is_narrow && step.pools(kLastAxis);
+    const bool copies = is_along_row && repeats(step, results);
     results[kChannel] = ceil_div(results[kChannel], layout_.lanes);
-    const bool uses_table = step.method == Method::kTable || step.method == Method::kScan;
     // Even `direct` falls back on a narrow table, in a tile that is cut short.
     TileCosts costs{0, double(suffix_bytes(1, false, layout_))};
-    if (step.first_axis != step.last_axis || !(uses_table || is_narrow)) {
+    if (step.first_axis != step.last_axis || !(step.uses_table() || is_narrow)) {
       costs.cycles = pass_cycles(step.method, reducer, taps, 0, double(volume(results)));
       return costs;
     }
     const int dim = step.first_axis + 1;
     const int64_t windows = std::exchange(results[dim], 1);
     const Method method = step.method == Method::kScan ? Method::kScan : Method::kTable;
-    double line = pass_cycles(method, reducer, taps, double(sources[dim]), double(windows));
-    if (is_narrow) line = line * kNarrowSlowdown + double(windows) * kNarrowWindowCycles;
+    const auto listed = double(copies ? maps_[kLastAxis].distinct(windows) : windows);
+    const double share =
+        is_along_row ? packed_share(channels, std::min(taps, double(sources[dim]) / listed)) : 1;
+    double line = pass_cycles(method, reducer, taps * share, double(sources[dim]) * share, listed);
+    if (is_narrow) line = line * kNarrowSlowdown + listed * kNarrowWindowCycles;
+    if (copies) line += listed * kRepeatCycles;
     costs.cycles =
         (line + kLineCycles) * double(round_up(volume(results), is_narrow ? 1 : kUnroll));
     const int64_t block = max_block(method, maps_[step.first_axis], windows);
@@ -237,13 +261,16 @@ class Estimator {
 
 }  // namespace
 
-double cycles_per_result(const Problem& problem, Method method, std::span<const AxisMap> maps) {
+double cycles_per_result(const Problem& problem, Method method, std::span<const AxisMap> maps,
+                         bool reads_elements) {
   double taps = 1, sources = 1;
   for (const AxisMap& map : maps) {
     taps *= mean_taps(map);
     sources *= double(map.sources()) / double(map.results());
   }
-  return pass_cycles(method, reducer_cycles(problem), taps, sources, 1);
+  ReducerCycles reducer = reducer_cycles(problem);
+  if (!reads_elements) reducer.lift = 0;
+  return pass_cycles(method, reducer, taps, sources, 1);
 }
 
 CostModel cost_model(const Schedule& schedule) { return Estimator(schedule); }

@@ -60,11 +60,14 @@ GatherScatterPlan plan_gather_scatter(const Problem& problem, GatherScatterPlan:
     const double listed = double(lesser(run, greater(kShortSpan, windows[3] * windows[kChannel])));
     const double tables =
         std::min(listed, double(kLongSpan + windows[kChannel])) * (kMaxAxes + 2) * sizeof(uint32_t);
-    return {double(volume(windows)) * kScatterCycles + elements * kClearCycles +
+    const Joining joining = sum_bytes ? plan_joining(problem, windows) : Joining{};
+    const double slots = sum_bytes ? double(kMaxJoinLag + kMaxLanes) * 8 : 0;
+    return {double(volume(windows)) * (kDecodeCycles + joining.cycles) + elements * kClearCycles +
                 spans * kCallCycles + listed * kTableEntryCycles + kPassCycles,
-            (sum_bytes ? (elements + kMaxLanes) * sum_bytes + kCacheLine : 0) + tables};
+            (sum_bytes ? (elements + kMaxLanes) * sum_bytes + kCacheLine : 0) + slots + tables};
   };
-  return {kernel, Tiling(problem, {.channel_unit = kScatterChannels}, model)};
+  return {kernel, Tiling(problem, {.channel_unit = kScatterChannels}, model),
+          outgrows_caches(problem)};
 }
 
 GatherScatterPlan::Kernel scatter_kernel(const Problem& problem) {
@@ -135,6 +138,27 @@ std::string text(const UnpoolingPlan& plan, const Problem& problem) {
 }
 
 }  // namespace
+
+// Of windows that overlap `shared` deep, two that are `apart` have the same winner with a chance of
+// (shared - apart) / (shared + apart), if the data is random.
+Joining plan_joining(const Problem& problem, const Dims& windows) {
+  Joining best;
+  if (size_of(problem.dtype) > 4 || volume(windows) == 0) return best;
+  const Dims pitches = pitches_of(windows);
+  for (int a = 0; a < kMaxAxes; ++a) {
+    const Axis& axis = problem.geometry.axes[a];
+    const int64_t common = std::gcd(axis.stride, axis.dilation), phases = axis.dilation / common;
+    const int64_t apart = ceil_div(kMinJoinLag, phases * pitches[a + 1]);
+    const int64_t lag = apart * phases * pitches[a + 1];
+    if (axis.adaptive || lag > kMaxJoinLag) continue;
+    const double shared = double(axis.radix()) / double(axis.stride / common);
+    const double left = 2 * double(apart) / (shared + double(apart)) + 1.0 / kMaxJoinedTerms +
+                        double(apart * phases) / double(windows[a + 1]);
+    const double cycles = kJoinCycles + left * kFollowCycles;
+    if (cycles < best.cycles) best = {lag, cycles};
+  }
+  return best;
+}
 
 Plan plan(const Problem& problem, Machine machine) {
   switch (problem.op) {

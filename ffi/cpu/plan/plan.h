@@ -23,7 +23,15 @@ struct GatherScatterPlan {
     kScatterStore,    // from windows that do not overlap, so there is nothing to add up
   } kernel;
   Tiling tiling;
+  bool prefetches;
 };
+
+// How a scatter joins the terms of a box of windows before it adds them. See WaitingTerms.
+struct Joining {
+  int64_t lag = 0;                // 0 if it does not
+  double cycles = kFollowCycles;  // for each window, to join and to add
+};
+Joining plan_joining(const Problem& problem, const Dims& windows);
 
 // Whatever goes by indices. One may point anywhere in its plane, so a task takes whole planes.
 struct UnpoolingPlan {

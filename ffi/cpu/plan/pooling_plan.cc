@@ -8,14 +8,6 @@
 namespace jaxpool::cpu {
 namespace {
 
-bool adds(const Problem& problem) { return problem.op == Op::kSum || problem.op == Op::kSpread; }
-
-// Whether the axes may be pooled in any order. Otherwise the last must come first, so that the
-// first of a tie wins: offsets show which one did, and so does the sign of a zero.
-bool is_order_free(const Problem& problem) {
-  return adds(problem) || (problem.op == Op::kExtremum && !is_float(problem.dtype));
-}
-
 bool has_adaptive_axis(const Problem& problem) {
   return std::ranges::any_of(problem.geometry.axes, &Axis::adaptive);
 }
@@ -80,21 +72,22 @@ class Planner {
       if (!best || plan.tiling.cycles() < best->tiling.cycles()) best = std::move(plan);
     };
     const auto consider_orders = [&](Vectorization vectorization, std::vector<Step> steps) {
-      consider(vectorization, steps);
+      consider(vectorization, with_methods(steps));
       if (steps.size() < 2 || !is_order_free(problem_)) return;
       std::ranges::reverse(steps);
-      consider(vectorization, steps);
+      consider(vectorization, with_methods(steps));
     };
 
     if (problem_.op == Op::kScatter)
       return consider(whole, {{Method::kGatherGradient, 0, kLastAxis}});
     std::vector<Step> steps;
-    for (const int a : pooled_) steps.push_back({method_for(maps_[a]), a, a});
+    for (const int a : pooled_) steps.push_back({Method::kDirect, a, a});
     const std::vector<Step> one_pass = {{Method::kDirect, 0, kLastAxis}};
     if (steps.empty()) return consider(whole, one_pass);
     const Geometry& geometry = problem_.geometry;
     if (adds(problem_) &&
         greater(geometry.in_pixels(), geometry.out_pixels()) <= kSmallImagePixels) {
+      steps = with_methods(steps);
       return consider(whole, suits_one_pass() && is_faster_in_one_pass(steps) ? one_pass : steps);
     }
     if (suits_one_pass()) consider(whole, one_pass);
@@ -113,7 +106,7 @@ class Planner {
       consider_orders(Vectorization::kRows, steps);
     }
     steps[0] = along_rows;
-    if (steps[0].method == Method::kDirect) steps[0].method = Method::kTable;
+    steps[0].method = Method::kTable;
     consider_orders(Vectorization::kRows, steps);
   }
 
@@ -124,12 +117,20 @@ class Planner {
     return pooled_.size() != 1 && taps <= std::min(kMaxDirectTaps, plain_run(problem_, 1));
   }
 
-  Method method_for(const AxisMap& map) const {
-    const bool is_long =
-        map.max_taps() > std::min(kMaxDirectTaps, plain_run(problem_, std::ssize(pooled_)));
-    const Method by_taps = is_long || map.axis.adaptive ? Method::kTable : Method::kDirect;
-    const auto cost = [&](Method method) { return cycles_per_result(problem_, method, {&map, 1}); };
-    return cost(Method::kScan) < cost(by_taps) ? Method::kScan : by_taps;
+  // Where a step is to go tap by tap, a table or a scan may do better.
+  std::vector<Step> with_methods(std::vector<Step> steps) const {
+    for (Step& step : steps) {
+      if (step.method == Method::kDoubling) continue;
+      const AxisMap& map = maps_[step.first_axis];
+      const bool is_long =
+          map.max_taps() > std::min(kMaxDirectTaps, plain_run(problem_, std::ssize(pooled_)));
+      if (is_long || map.axis.adaptive) step.method = Method::kTable;
+      const auto cost = [&](Method method) {
+        return cycles_per_result(problem_, method, {&map, 1}, &step == &steps[0]);
+      };
+      if (cost(Method::kScan) < cost(step.method)) step.method = Method::kScan;
+    }
+    return steps;
   }
 
   // A pass can divide as it writes, by one number for all its lanes. The transpose of a sum must
@@ -173,9 +174,9 @@ class Planner {
     for (const Step& step : steps) {
       const AxisMap& map = maps_[step.first_axis];
       pixels *= double(map.results()) / double(greater(1, map.sources()));
-      separate += pixels * cycles_per_result(problem_, step.method, {&map, 1});
+      separate += pixels * cycles_per_result(problem_, step.method, {&map, 1}, &step == &steps[0]);
     }
-    return pixels * cycles_per_result(problem_, Method::kDirect, maps_) < separate;
+    return pixels * cycles_per_result(problem_, Method::kDirect, maps_, true) < separate;
   }
 
   PoolingPlan planned(Vectorization vectorization, std::vector<Step> steps) const {
@@ -184,7 +185,19 @@ class Planner {
     const Schedule schedule{problem_, layout_, vectorization, steps, run, screens_tiles(steps)};
     const TileRules rules{.lanes = vectorization == Vectorization::kPieces ? layout_.lanes : 1,
                           .channel_unit = lesser(layout_.lanes, problem_.geometry.inner)};
-    return {schedule, Tiling(problem_, rules, cost_model(schedule))};
+    const Tiling tiling(problem_, rules, cost_model(schedule));
+    return {schedule, tiling, prefetches(schedule, tiling.largest_tile())};
+  }
+
+  // The processor does better by itself, if it is to read long runs in order.
+  bool prefetches(const Schedule& schedule, const TileShape& tile) const {
+    const bool is_in_place =
+        schedule.vectorization != Vectorization::kPieces && !schedule.steps[0].transposes_rows;
+    const bool jumps = std::ranges::any_of(schedule.steps, &Step::uses_table);
+    const bool mostly_writes = volume(tile.results) > 2 * volume(tile.sources);
+    const int64_t run = greater(tile.source_run, tile.result_run) * size_of(problem_.dtype);
+    return outgrows_caches(problem_) &&
+           (run < kLongRunBytes || (is_in_place && (jumps || mostly_writes)));
   }
 
   const Problem problem_;

@@ -22,6 +22,7 @@ struct Schedule {
 struct PoolingPlan {
   Schedule schedule;
   Tiling tiling;
+  bool prefetches;
 };
 
 // Tries the schedules that suit the problem, and returns the one with the least estimated time.

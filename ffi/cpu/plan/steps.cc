@@ -12,7 +12,8 @@ std::vector<DoublingLevel> doubling_levels(int64_t window, bool adds) {
       return (double(copies + (adds ? window % copies : 0)) + kLevelCost) /
              std::log(double(copies));
     };
-    const int64_t copies = std::ranges::min({3, 4, 5, 6}, {}, price);
+    const int64_t copies =
+        std::min({3, 4, 5, 6}, [&](int a, int b) { return price(a) < price(b); });
     const int64_t shorter = adds ? window / copies : ceil_div(window, copies);
     levels.push_back({window, adds ? copies : ceil_div(window, shorter)});
     window = shorter;

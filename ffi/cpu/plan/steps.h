@@ -34,9 +34,25 @@ struct Step {
   bool divides = false;
 
   bool pools(int axis) const { return axis >= first_axis && axis <= last_axis; }
+  bool uses_table() const { return method == Method::kTable || method == Method::kScan; }
 };
 
 inline constexpr int kLastAxis = kMaxAxes - 1;
+
+inline bool adds(const Problem& problem) {
+  return problem.op == Op::kSum || problem.op == Op::kSpread;
+}
+
+// Whether taps may be merged in any order. Otherwise the first of a tie must win: offsets show
+// which one did, and so does the sign of a zero.
+inline bool is_order_free(const Problem& problem) {
+  return adds(problem) || (problem.op == Op::kExtremum && !is_float(problem.dtype));
+}
+
+// Whether a narrow table lists only the first of each run of equal results, and copies it.
+inline bool repeats_results(const AxisMap& map, int64_t results) {
+  return double(map.distinct(results)) * kRepeatCycles < double(results) * kNarrowWindowCycles;
+}
 
 // The pitches of partial results between two passes. Runs are whole vectors, and an odd number if
 // many, which keeps taps out of each other's cache sets.

@@ -33,6 +33,11 @@ int64_t useful_threads(const Problem& problem) {
   return greater(1, elements / (kBytesPerThread / greater(size_of(problem.dtype), 2)));
 }
 
+bool outgrows_caches(const Problem& problem) {
+  const int64_t elements = problem.geometry.in_elements() + problem.geometry.out_elements();
+  return elements > kCachedArrayBytes / size_of(problem.dtype);
+}
+
 Tiling::Tiling(const Problem& problem, const TileRules& rules, const CostModel& model)
     : maps_(axis_maps(problem.geometry, problem.writes_input_shape())),
       outer_(problem.geometry.outer),

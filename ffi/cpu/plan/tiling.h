@@ -64,6 +64,9 @@ double scratch_limit(const Problem& problem);
 // How many threads have enough to do.
 int64_t useful_threads(const Problem& problem);
 
+// Whether the arrays are too large to be found in a cache.
+bool outgrows_caches(const Problem& problem);
+
 class Tiling {
  public:
   // Searches for the tile size with the least estimated time.
@@ -71,6 +74,8 @@ class Tiling {
 
   int64_t count() const { return count_; }
   Tile operator[](int64_t index) const;  // may have no pieces, as all do past the last
+
+  TileShape largest_tile() const { return largest_tile(size_); }
 
   double cycles() const { return estimate_.cycles; }                // of the whole call
   double scratch_bytes() const { return estimate_.scratch_bytes; }  // of the largest tile

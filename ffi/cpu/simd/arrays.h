@@ -60,6 +60,15 @@ class Arrays : public Reducer {
   int offset_bytes_;
 };
 
+// Writes `copies` of a pixel, in runs that double in length.
+__attribute__((noinline)) inline void repeat(char* to, const char* pixel, int64_t bytes,
+                                             int64_t copies) {
+  if (pixel != to) memcpy(to, pixel, bytes);
+  for (int64_t done = bytes, all = bytes * copies; done < all; done *= 2) {
+    memcpy(to + done, to, lesser(done, all - done));
+  }
+}
+
 // The same for fewer channels than lanes. The spare lanes compute on whatever follows in memory.
 template <class Reducer, Storage kReads>
 class NarrowArrays : public Reducer {
@@ -88,16 +97,20 @@ class NarrowArrays : public Reducer {
     }
   }
 
-  JAXPOOL_INLINE void write(int64_t at, Partial value, bool may_spill) const {
+  JAXPOOL_INLINE void write(int64_t at, Partial value, bool may_spill, int64_t copies) const {
     const int bytes = writes_partials_ ? Reducer::kPartialBytes : sizeof(Bits);
     const int offset_bytes = writes_partials_ ? Reducer::kPartialBytes : offset_bytes_;
     const View to{result_.values + at * bytes,
                   Reducer::kHasOffsets ? result_.offsets + at * offset_bytes : nullptr};
     char values[2 * kVectorBytes], offsets[kVectorBytes];
     store_whole(may_spill ? to : View{values, offsets}, value);
-    if (may_spill) return;
-    memcpy(to.values, values, channels_ * bytes);
-    if constexpr (Reducer::kHasOffsets) memcpy(to.offsets, offsets, channels_ * offset_bytes);
+    if (may_spill && copies == 1) [[likely]] {
+      return;
+    }
+    repeat(to.values, may_spill ? to.values : values, channels_ * bytes, copies);
+    if constexpr (Reducer::kHasOffsets) {
+      repeat(to.offsets, may_spill ? to.offsets : offsets, channels_ * offset_bytes, copies);
+    }
   }
 
  private:

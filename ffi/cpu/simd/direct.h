@@ -11,34 +11,43 @@ template <class Reducer, Storage kReads, Storage kWrites>
 void direct(const Pass& pass, const Box& shared_box, IndexPair origin) {
   const Arrays<Reducer, kReads, kWrites> arrays(pass);
   const Box box = shared_box;
-  if (box.tap_count == 0) {
-    return for_each_position(box, origin, [&](IndexPair at) {
-      for (const IndexPair& each : box.unrolled)
-        arrays.write(at.result + each.result, arrays.nothing());
-    });
-  }
   const Tap* const taps = pass.taps + box.first_tap;
-  const int count = box.tap_count;
+  const Window* window = pass.windows;
+  const Block* block = pass.blocks.data();
   Prefetcher prefetcher = *pass.prefetcher;
   // A long burst of fetches would hold up the loads, so it is spread among the taps.
-  const bool fetches_by_tap = prefetcher.pace > kMaxFetchBurst;
-  const int64_t share = fetches_by_tap ? (prefetcher.pace + count - 1) / count : prefetcher.pace;
-  for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
-    prefetcher.fetch(share);
-    char* from[kUnroll];
-    typename Reducer::Partial best[kUnroll];
-    JAXPOOL_FOR(i, kUnroll) from[i] = arrays.source_at(at.source + box.unrolled[i].source);
-    JAXPOOL_FOR(i, kUnroll) best[i] = arrays.read(from[i], 0, 0);
-    for (const Tap* tap = taps + 1; tap < taps + count; ++tap) {
-      if (fetches_by_tap) [[unlikely]]
-        prefetcher.fetch(share);
-      JAXPOOL_FOR(i, kUnroll)
-      best[i] = arrays.merge(best[i], arrays.read(from[i], tap->at, tap->offset));
+  const bool fetches_by_tap = prefetcher.pace > kMaxFetchBurst && box.tap_count > 1;
+  const int64_t share = fetches_by_tap ? prefetcher.pace / box.tap_count + 1 : prefetcher.pace;
+  for (int64_t line = box.outer.count; line > 0; --line, origin = origin + box.outer.step) {
+    IndexPair at = origin;
+    const Tap* end = taps + box.tap_count;
+    double divisor = box.divisor;
+    if (window) {
+      at.source += block->source * pass.axis_pitch.source;
+      at.result += window->result * pass.axis_pitch.result;
+      end = taps + window->end, divisor *= window->divisor;
+      ++block, ++window;
     }
-    JAXPOOL_FOR(i, kUnroll) {
-      arrays.write(at.result + box.unrolled[i].result, arrays.divided(best[i], box.divisor));
+    for (int64_t j = box.inner.count; j > 0; --j, at = at + box.inner.step) {
+      prefetcher.fetch(share);
+      typename Reducer::Partial best[kUnroll];
+      if (end == taps) [[unlikely]] {
+        JAXPOOL_FOR(i, kUnroll) best[i] = arrays.nothing();
+      } else {
+        char* from[kUnroll];
+        JAXPOOL_FOR(i, kUnroll) from[i] = arrays.source_at(at.source + box.unrolled[i].source);
+        JAXPOOL_FOR(i, kUnroll) best[i] = arrays.read(from[i], 0, 0);
+        for (const Tap* tap = taps + 1; tap < end; ++tap) {
+          if (fetches_by_tap) [[unlikely]]
+            prefetcher.fetch(share);
+          JAXPOOL_FOR(i, kUnroll)
+          best[i] = arrays.merge(best[i], arrays.read(from[i], tap->at, tap->offset));
+        }
+        if (divisor != 1) JAXPOOL_FOR(i, kUnroll) best[i] = arrays.divided(best[i], divisor);
+      }
+      JAXPOOL_FOR(i, kUnroll) arrays.write(at.result + box.unrolled[i].result, best[i]);
     }
-  });
+  }
   *pass.prefetcher = prefetcher;
 }
 

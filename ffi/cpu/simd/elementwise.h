@@ -85,43 +85,4 @@ bool is_ordinary(const void* elements, int64_t count) {
          0;
 }
 
-template <class Offset>
-void decode_offsets(const Decoding& shared_decoding, const Offset* offsets, uint32_t* positions,
-                    int64_t count) {
-  using Ints = Vec<int32_t>;
-  constexpr int kLanes = kLanesOf<Words>;
-  const Decoding decoding = shared_decoding;
-  Words misses;
-  for (int lane = 0; lane < kLanes; ++lane)
-    misses[lane] = decoding.miss + (lane & decoding.miss_spread);
-  float reciprocals[kMaxAxes];
-  for (int a = 0; a < kMaxAxes; ++a) reciprocals[a] = 1 / float(decoding.axes[a].radix);
-
-  for (int64_t i = 0; i < count; i += kLanes) {
-    Words rest = load_some<Words>(offsets + i, count - i);
-    Words position = load<Words>(decoding.bases + i) + decoding.base;
-    auto is_inside = rest < decoding.offset_count;
-    JAXPOOL_UNROLL
-    for (int a = kMaxAxes - 1; a >= 0; --a) {
-      if (a < decoding.first_axis) break;
-      const Decoding::Axis& axis = decoding.axes[a];
-      Words digit = rest;
-      if (a > decoding.first_axis) {
-        if constexpr (sizeof(Offset) == 4) {
-          rest /= axis.radix;
-        } else {  // the half keeps a 16-bit quotient further from an integer than any error
-          const Floats middle = __builtin_convertvector(Ints(rest), Floats) + 0.5f;
-          rest = Words(__builtin_convertvector(middle * reciprocals[a], Ints));
-        }
-        digit -= rest * axis.radix;
-      }
-      if (axis.dilation != 1) digit *= axis.dilation;
-      const Words coordinate = load<Words>(axis.firsts + i) + axis.first + digit;
-      is_inside &= coordinate < axis.extent;
-      position += coordinate * axis.pitch;
-    }
-    store_some(positions + i, is_inside ? position : misses, count - i);
-  }
-}
-
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

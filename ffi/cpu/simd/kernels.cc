@@ -3,6 +3,7 @@
 
 #include "cpu/simd/direct.h"
 #include "cpu/simd/elementwise.h"
+#include "cpu/simd/positions.h"
 #include "cpu/simd/regions.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/scan.h"
@@ -15,14 +16,16 @@
 namespace jaxpool::cpu::JAXPOOL_ISA {
 namespace {
 
-// Narrow passes are rare, so reducers with the same partial results share them.
-template <class R, class Narrow = R>
+// Each kernel takes long to compile, so reducers share those that would be the same. `Inner` has
+// the same partial results as `R`; `Narrow` too, and is for passes that are rare. `kOwn` is what
+// partial results are taken for.
+template <class R, class Inner = R, class Narrow = R, Storage kOwn = kPartials>
 constexpr Reduction kReduction = {
     .layout = {kLanesOf<typename R::Lanes>, R::kPartialBytes, 1 + R::kHasOffsets},
-    .direct = {{direct<R, kElements, kElements>, direct<R, kElements, kPartials>},
-               {direct<R, kPartials, kElements>, direct<R, kPartials, kPartials>}},
-    .scan = {{scan<R, kElements, kElements>, scan<R, kElements, kPartials>},
-             {scan<R, kPartials, kElements>, scan<R, kPartials, kPartials>}},
+    .direct = {{direct<R, kElements, kElements>, direct<R, kElements, kOwn>},
+               {direct<R, kOwn, kElements>, direct<Inner, kOwn, kOwn>}},
+    .scan = {{scan<R, kElements, kElements>, scan<R, kElements, kOwn>},
+             {scan<R, kOwn, kElements>, scan<Inner, kOwn, kOwn>}},
     .narrow_scan = {narrow_scan<Narrow, kElements>, narrow_scan<Narrow, kPartials>},
     .gather_gradient = {},
     .whole_rows = {},
@@ -30,9 +33,15 @@ constexpr Reduction kReduction = {
     .ordinary = {},
 };
 
+// The partial sums of short floats are all alike, and other partial sums are just elements.
+template <class Format, class R = Sum<Format>, bool kIsShort = (R::kParts > 1)>
+constexpr Reduction kSum = kReduction < R,
+                    std::conditional_t<kIsShort, Sum<BFloat16>, R>, R,
+                    kIsShort ? kPartials : kElements > ;
+
 template <class Format>
 constexpr Reduction kFloatSum = [] {
-  Reduction sum = kReduction<Sum<Format>>;
+  Reduction sum = kSum<Format>;
   sum.gather_gradient = gather_gradient<Sum<Format>>;
   sum.whole_rows[0] = RowSums<Format>::sum;
   sum.whole_rows[1] = RowSums<Format>::spread;
@@ -45,7 +54,7 @@ constexpr Reduction kExtremum = [] {
   extremum.whole_rows[0] = row_extrema<Order>;
   if constexpr (!std::is_void_v<Ordinary> && !R<Order>::kHasOffsets) {  // offsets dwarf the gain
     extremum.is_ordinary = is_ordinary<Ordinary>;
-    extremum.ordinary = &kReduction<R<Ordinary>, R<Order>>;
+    extremum.ordinary = &kReduction<R<Ordinary>, R<Ordinary>, R<Order>>;
   }
   return extremum;
 }();
@@ -73,7 +82,7 @@ const auto& with_float_format(DType dtype, Use use) {
 const Reduction& reduction(Op op, DType dtype) {
   if (op == Op::kExtremum) return extremum<Extremum, uint8_t>(dtype);
   if (op == Op::kExtremumOffsets) return extremum<ArgExtremum, int16_t>(dtype);
-  if (dtype == DType::kI32) return kReduction<Sum<Native<uint32_t>>>;  // wraps around, as it must
+  if (dtype == DType::kI32) return kSum<Native<uint32_t>>;  // wraps around, as it must
   return with_float_format(dtype, []<class Format>(Format) -> auto& { return kFloatSum<Format>; });
 }
 
@@ -113,16 +122,10 @@ Transposes transposes(int element_bytes, int lanes) {
   return {DoubleTransposer<uint32_t>::transpose_in, DoubleTransposer<uint32_t>::transpose_out};
 }
 
-void decode_any_offsets(const Decoding& decoding, const void* offsets, uint32_t* positions,
-                        int64_t count) {
-  visit_offsets(offsets, decoding.offset_bytes,
-                [&](const auto* typed) { decode_offsets(decoding, typed, positions, count); });
-}
-
 }  // namespace
 
 extern const InstructionSet kKernels = {
-    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,      conversions, transposes,
-    decode_any_offsets,        region_kernel,  staging_kernels};
+    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,     conversions,    transposes,
+    decode_any_offsets,        join_terms,     region_kernel, staging_kernels};
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

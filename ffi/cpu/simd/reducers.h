@@ -23,6 +23,7 @@ struct FloatOrder {
   using Bits = Unsigned<sizeof(T)>;
   using Lanes = Vec<Bits>;
   using Keys = Vec<T>;
+  static constexpr bool kTiesAreEqual = false;  // 0 ties with -0
 
   explicit FloatOrder(const Operands& operands)
       : flip_(splat<Lanes>(Bits(operands.minimum) << kSignBit)) {}
@@ -52,6 +53,7 @@ struct IntegerOrder {
   using Bits = Stored;
   using Lanes = Vec<std::make_unsigned_t<Key>>;
   using Keys = Vec<Key>;
+  static constexpr bool kTiesAreEqual = true;
 
   explicit IntegerOrder(const Operands& operands)
       : flip_(splat<Lanes>(
@@ -81,6 +83,7 @@ struct ShortFloatOrder {
   using Bits = Stored;
   using Lanes = Vec<uint16_t>;
   using Keys = Vec<int16_t>;
+  static constexpr bool kTiesAreEqual = false;
 
   explicit ShortFloatOrder(const Operands& operands) {
     const int largest = operands.dtype == DType::kBF16       ? 0x7f80
@@ -151,6 +154,7 @@ struct Extremum : Order {
   using typename Order::Lanes;
   using Partial = typename Order::Keys;
   static constexpr bool kHasOffsets = false, kRounds = false;
+  static constexpr bool kIsOrderFree = Order::kTiesAreEqual;
   static constexpr int kPartialBytes = sizeof(LaneOf<Lanes>);
 
   template <bool kInOrder = false>
@@ -182,7 +186,7 @@ template <class Order>
 struct ArgExtremum : Order {
   using Order::Order;
   using typename Order::Keys, typename Order::Lanes;
-  static constexpr bool kHasOffsets = true, kRounds = false;
+  static constexpr bool kHasOffsets = true, kRounds = false, kIsOrderFree = false;
   static constexpr int kPartialBytes = sizeof(LaneOf<Lanes>);
 
   struct Partial {
@@ -226,6 +230,7 @@ struct Sum {
   static constexpr int kParts = sizeof(Bits) < 4 ? 2 : 1;
   using Lanes = Vec<Unsigned<sizeof(Number) / kParts>>;
   static constexpr bool kHasOffsets = false, kRounds = std::is_floating_point_v<Number>;
+  static constexpr bool kIsOrderFree = true;
   static constexpr int kPartialBytes = sizeof(Number);
 
   struct Partial {
@@ -283,7 +288,6 @@ struct Sum {
   // A true division, so that the mean of equal values is that value.
   static JAXPOOL_INLINE Partial divided(Partial partial, double divisor) {
     if constexpr (kRounds) {
-      if (divisor == 1) return partial;
       JAXPOOL_UNROLL
       for (int i = 0; i < kParts; ++i) partial.totals[i] /= Number(divisor);
     }

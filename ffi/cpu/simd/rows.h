@@ -7,8 +7,24 @@
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
 // By itself, a processor stops fetching at the page's end.
-JAXPOOL_INLINE inline void fetch_beyond(const void* address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(address) + kRowLeadBytes));
+JAXPOOL_INLINE inline void fetch_beyond(const void* address, int bytes) {
+  JAXPOOL_UNROLL
+  for (int line = 0; line < bytes; line += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(address) + kRowLeadBytes + line));
+  }
+}
+
+// Merges `a`, `b` and the vectors that start before `end`, in no particular order.
+template <int kLanes, class Bits, class Partial, class Read, class Merge>
+JAXPOOL_INLINE inline Partial reduce_run(const Bits* from, const Bits* end, Partial a, Partial b,
+                                         Read read, Merge merge) {
+  for (; end - from > kLanes; from += 2 * kLanes) {
+    fetch_beyond(from, 2 * kLanes * sizeof(Bits));
+    a = merge(a, read(from)), b = merge(b, read(from + kLanes));
+  }
+  fetch_beyond(from, 2 * kLanes * sizeof(Bits));
+  if (from < end) b = merge(b, read(from));
+  return merge(a, b);
 }
 
 // Finds the first block that holds a row's best key, and then looks for the key in that one alone.
@@ -28,21 +44,21 @@ void row_extrema(const Operands& operands, int64_t rows, int64_t length, double)
   for (int lane = 0; lane < kLanes; ++lane) ramp[lane] = LaneOf<Lanes>(lane);
 
   const Bits* row = reinterpret_cast<const Bits*>(operands.source.values);
-  const auto keys = [&](int64_t at) JAXPOOL_INLINE {
-    return order.template encode<true>(load_as<Lanes>(row + at));
+  const auto keys = [&](const Bits* from) JAXPOOL_INLINE {
+    return order.template encode<true>(load_as<Lanes>(from));
+  };
+  const auto untied_keys = [&](const Bits* from) JAXPOOL_INLINE {
+    return order.template encode<false>(load_as<Lanes>(from));
   };
   // A block's last vector ends with it, and may overlap the one before.
   const auto last_of = [=](int64_t block) { return lesser(block + kBlock, length) - kLanes; };
   for (int64_t r = 0; r < rows; ++r, row += length) {
     if (!operands.result.offsets) {
       // Lanes meet out of order, which matters only if zeros of both signs tie.
-      Keys a = order.template encode<false>(load_as<Lanes>(row + length - kLanes)), b = a;
-      for (int64_t at = 0; at < length - kLanes; at += kLanes) {
-        fetch_beyond(row + at);
-        const Keys merged = greatest(a, order.template encode<false>(load_as<Lanes>(row + at)));
-        a = b, b = merged;
-      }
-      const Bits top = Bits(order.decode(all_merged(greatest(a, b), greatest))[0]);
+      const Bits* last = row + length - kLanes;
+      const Keys all =
+          reduce_run<kLanes>(row, last, untied_keys(last), order.lowest(), untied_keys, greatest);
+      const Bits top = Bits(order.decode(all_merged(all, greatest))[0]);
       Bits& result = reinterpret_cast<Bits*>(operands.result.values)[r] = top;
       if (!is_float(operands.dtype) || Bits(top << 1) != 0) continue;
       if (Bits(row[0] << 1) == 0) {  // as in a channel that ReLU has silenced
@@ -54,21 +70,16 @@ void row_extrema(const Operands& operands, int64_t rows, int64_t length, double)
     int64_t winner = 0;
     for (int64_t block = 0; block < length; block += kBlock) {
       const int64_t last = last_of(block);
-      Keys a = order.lowest(), b = keys(last);
-      fetch_beyond(row + last);
-      for (int64_t at = block; at < last; at += kLanes) {
-        fetch_beyond(row + at);
-        const Keys merged = greatest(a, keys(at));
-        a = b, b = merged;
-      }
-      const Keys top = all_merged(greatest(a, b), greatest);
+      const Keys all = reduce_run<kLanes>(row + block, row + last, keys(row + last), order.lowest(),
+                                          keys, greatest);
+      const Keys top = all_merged(all, greatest);
       winner = order.beats(top, best)[0] ? lesser(block, last) : winner;
       best = greatest(best, top);
     }
     Lanes first = ~Lanes{};
     for (int64_t back = last_of(winner) - winner; back > -kLanes; back -= kLanes) {
       const int64_t at = greater(back, 0);
-      first = order.beats(best, keys(winner + at)) ? first : ramp + LaneOf<Lanes>(at);
+      first = order.beats(best, keys(row + winner + at)) ? first : ramp + LaneOf<Lanes>(at);
     }
     winner += all_merged(first, least)[0];
     reinterpret_cast<Bits*>(operands.result.values)[r] = row[winner];
@@ -128,13 +139,10 @@ struct RowSums {
 
   static JAXPOOL_INLINE Number add_up(const Bits* from, int64_t count,
                                       typename Reducer::Partial a) {
-    auto b = Reducer::nothing();
-    for (; count > 0; count -= kLanes, from += kLanes) {
-      fetch_beyond(from);
-      const auto merged = Reducer::merge(a, Reducer::lift(load_as<Lanes>(from)));
-      a = b, b = merged;
-    }
-    a = Reducer::merge(a, b);
+    const auto read = [](const Bits* at)
+                          JAXPOOL_INLINE { return Reducer::lift(load_as<Lanes>(at)); };
+    const auto merge = [](auto x, auto y) JAXPOOL_INLINE { return Reducer::merge(x, y); };
+    a = reduce_run<kLanes>(from, from + count, a, Reducer::nothing(), read, merge);
     return across(Reducer::kParts == 1 ? a.totals[0] : a.totals[0] + a.totals[Reducer::kParts - 1]);
   }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cpu/simd/arrays.h"
+#include "cpu/tuning.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
@@ -22,8 +23,13 @@ class Running {
   // To be called after each merge into `recent`.
   JAXPOOL_INLINE void count_term() {
     if constexpr (Reducer::kRounds) {
-      if (--left_ > 0) [[likely]]
-        return;
+      if (--left_ <= 0) [[unlikely]]
+        settle();
+    }
+  }
+
+  JAXPOOL_INLINE void settle() {
+    if constexpr (Reducer::kRounds) {
       if (!has_settled_) JAXPOOL_FOR(i, kCount) settled_[i] = Reducer::nothing();
       JAXPOOL_FOR(i, kCount) recent[i] = Reducer::settle(settled_[i], recent[i]);
       left_ = plain_run_, has_settled_ = true;
@@ -46,11 +52,42 @@ class Running {
   bool has_settled_ = false;
 };
 
+// Reduces `count` vectors from `at` on, each of which holds `pass.taps_per_vector` neighbouring
+// taps, and then those taps with each other.
+template <class Narrow>
+__attribute__((noinline)) typename Narrow::Partial reduce_packed(const Narrow& shared_arrays,
+                                                                 const Pass& pass, int64_t at,
+                                                                 int64_t count) {
+  using Partial = typename Narrow::Partial;
+  const Narrow arrays = shared_arrays;
+  const int64_t pitch = pass.taps_per_vector * pass.channels;
+  const auto pair = [&](int64_t from) JAXPOOL_INLINE {
+    return arrays.merge(arrays.read(from, 0), arrays.read(from + pitch, 0));
+  };
+  Partial settled, total[1];
+  Running<Narrow, 1> running(pass.plain_run / 4 + 1, &settled);  // merging the taps rounds too
+  running.restart();
+  running.recent[0] = count % 2 ? arrays.read(at + (count - 1) * pitch, 0) : arrays.nothing();
+  for (; count >= 2; count -= 2, at += 2 * pitch) {
+    running.recent[0] = arrays.merge(running.recent[0], pair(at));
+    running.count_term();
+  }
+  running.totals(total);
+
+  char lanes[2 * sizeof(Partial)] = {};
+  const View view{lanes, nullptr};
+  arrays.store_partial(view, 0, total[0]);
+  for (int64_t tap = pass.channels; tap < pitch; tap += pass.channels) {
+    total[0] = arrays.merge(total[0], arrays.load_partial(view, tap));
+  }
+  return total[0];
+}
+
 // Scans the axis for `kCount` vectors. They come from read(index, i, offset), and go to
 // write(window, i, partial). Scratch holds `kCount` partials for each window of a block.
-template <int kCount, class Reducer, class Read, class Write>
-JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, Read read,
-                                     Write write) {
+template <int kCount, bool kMayDivide, class Reducer, class Read, class Write>
+JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, int64_t origin,
+                                     double divisor, Read read, Write write) {
   using Partial = typename Reducer::Partial;
   auto* const suffixes = reinterpret_cast<Partial(*)[kCount]>(pass.scratch);
   Running<Reducer, kCount> running(pass.plain_run, suffixes[0]);  // the first window needs no place
@@ -58,12 +95,28 @@ JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, R
   const Window* windows = pass.windows;
 
   for (const Block& block : pass.blocks) {
-    const int64_t source = block.source * pass.axis_pitch.source;
+    const int64_t source = origin + block.source * pass.axis_pitch.source;
     const int count = block.window_count;
     const auto tap = [&](int64_t t, int i) JAXPOOL_INLINE {
       int64_t index = source + t * pass.tap_pitch;
       if constexpr (kCount > 1) asm("" : "+r"(index));  // one index serves all vectors
       return read(index, i, uint32_t(t) * pass.digit_weight);
+    };
+
+    // Merges as many taps from `first` on as fill vectors, if that pays, and returns their number.
+    const auto merge_packed = [&]([[maybe_unused]] int64_t first,
+                                  [[maybe_unused]] int64_t taps) JAXPOOL_INLINE {
+      if constexpr (kCount == 1 && Reducer::kIsOrderFree) {
+        if (taps >= kMinPackedVectors * pass.taps_per_vector && pass.taps_per_vector > 1) {
+          const int64_t vectors = taps / pass.taps_per_vector, spare = taps % pass.taps_per_vector;
+          running.recent[0] =
+              reducer.merge(running.recent[0],
+                            reduce_packed(reducer, pass, source + first * pass.tap_pitch, vectors));
+          running.settle();
+          return taps - spare;
+        }
+      }
+      return int64_t{0};
     };
 
     Partial value[kCount];
@@ -74,7 +127,8 @@ JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, R
       running.restart();
       JAXPOOL_FOR(i, kCount) running.recent[i] = tap(t, i);
       for (int j = count - 1;; --j) {
-        const int64_t first = windows[j].first;
+        const int64_t first =
+            windows[j].first + merge_packed(windows[j].first, t - windows[j].first);
         if constexpr (kCount == 1) {  // a single chain of merges would wait for each of them
           for (; t - first >= 4; t -= 4) {
             const Partial early = reducer.merge(tap(t - 4, 0), tap(t - 3, 0));
@@ -89,6 +143,7 @@ JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, R
           JAXPOOL_FOR(i, kCount) running.recent[i] = reducer.merge(tap(t, i), running.recent[i]);
           running.count_term();
         }
+        t = windows[j].first;
         running.totals(value);
         if (j == 0) break;
         JAXPOOL_FOR(i, kCount) suffixes[j][i] = value[i];
@@ -101,11 +156,17 @@ JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, R
     for (int j = 0;;) {
       prefetcher.step();
       const Window window = windows[j];
+      if constexpr (kMayDivide) {
+        if (divisor != 1 || window.divisor != 1) {
+          JAXPOOL_FOR(i, kCount) value[i] = reducer.divided(value[i], divisor * window.divisor);
+        }
+      }
       JAXPOOL_FOR(i, kCount) {
         write(window, i, reducer.shifted(value[i], -uint32_t(window.first) * pass.digit_weight));
       }
       if (++j == count) break;
-      for (const int64_t end = windows[j].end; t < end; ++t) {
+      const int64_t end = windows[j].end;
+      for (t += merge_packed(t, end - t); t < end; ++t) {
         JAXPOOL_FOR(i, kCount) running.recent[i] = reducer.merge(running.recent[i], tap(t, i));
         running.count_term();
       }
@@ -128,10 +189,9 @@ void scan(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
                           JAXPOOL_INLINE { return arrays.read(from[i], index, offset); };
     const auto write = [&](Window window, int i, auto value) JAXPOOL_INLINE {
       const int64_t index = window.result * pass.axis_pitch.result;
-      arrays.write(at.result + box.unrolled[i].result + index,
-                   arrays.divided(value, box.divisor * window.divisor));
+      arrays.write(at.result + box.unrolled[i].result + index, value);
     };
-    scan_axis<kUnroll>(arrays, pass, read, write);
+    scan_axis<kUnroll, kWrites == kElements>(arrays, pass, 0, box.divisor, read, write);
   });
 }
 
@@ -143,13 +203,24 @@ void narrow_scan(const Pass& shared_pass, const Box& shared_box, IndexPair origi
   const NarrowArrays<Reducer, kReads> arrays(pass);
   for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
     const auto read = [&](int64_t index, int, uint32_t offset)
-                          JAXPOOL_INLINE { return arrays.read(at.source + index, offset); };
+                          JAXPOOL_INLINE { return arrays.read(index, offset); };
     const auto write = [&](Window window, int, auto value) JAXPOOL_INLINE {
-      arrays.write(at.result + window.result * pass.axis_pitch.result,
-                   arrays.divided(value, box.divisor * window.divisor),
-                   window.result < pass.spilling_results);
+      arrays.write(at.result + window.result * pass.axis_pitch.result, value,
+                   window.result < pass.spilling_results, window.copies);
     };
-    scan_axis<1>(arrays, pass, read, write);
+    if (!pass.has_short_windows) {
+      return scan_axis<1, true>(arrays, pass, at.source, box.divisor, read, write);
+    }
+    const Window* window = pass.windows;
+    for (const Block& block : pass.blocks) {
+      int64_t index = at.source + block.source * pass.axis_pitch.source;
+      auto value = window->end > 0 ? read(index, 0, 0) : arrays.nothing();
+      for (int t = 1; t < window->end; ++t) {
+        value = arrays.merge(value, read(index += pass.tap_pitch, 0, t * pass.digit_weight));
+      }
+      const double divisor = box.divisor * window->divisor;
+      write(*window++, 0, divisor != 1 ? arrays.divided(value, divisor) : value);
+    }
   });
 }
 

@@ -190,6 +190,53 @@ JAXPOOL_INLINE inline void store_some(Element* address, V vector, int64_t count)
   memcpy(address, padded, size_t(count) * sizeof(Element));
 }
 
+// Moves the 32-bit lanes that a comparison has chosen to the front. The rest is left undefined.
+class Compressor {
+ public:
+  using Lanes = Vec<uint32_t>;
+
+#if defined(__AVX512DQ__)
+  explicit Compressor(Vec<int32_t> chosen) : mask_(_mm512_movepi32_mask(__m512i(chosen))) {}
+  JAXPOOL_INLINE Lanes of(Lanes v) const {
+    return Lanes(_mm512_mask_compress_epi32(__m512i(v), __mmask16(mask_), __m512i(v)));
+  }
+#elif defined(__AVX2__) && JAXPOOL_VECTOR_BYTES == 32
+  explicit Compressor(Vec<int32_t> chosen) : mask_(_mm256_movemask_ps(__m256(chosen))) {}
+  JAXPOOL_INLINE Lanes of(Lanes v) const {
+    static constexpr struct Orders {
+      constexpr Orders() {
+        for (int mask = 0; mask < 256; ++mask) {
+          for (int lane = 0, to = 0; lane < 8; ++lane) {
+            if (mask >> lane & 1) lanes[mask][to++] = uint8_t(lane);
+          }
+        }
+      }
+      uint8_t lanes[256][8] = {};
+    } kOrders;
+    const Lanes order = load_as<Lanes>(kOrders.lanes[mask_]);
+    return Lanes(_mm256_permutevar8x32_epi32(__m256i(v), __m256i(order)));
+  }
+#else
+  explicit Compressor(Vec<int32_t> chosen) : mask_(0) {
+    JAXPOOL_UNROLL
+    for (int lane = 0; lane < kLanesOf<Lanes>; ++lane) mask_ |= chosen[lane] & 1 << lane;
+  }
+  JAXPOOL_INLINE Lanes of(Lanes v) const {
+    uint32_t lanes[kLanesOf<Lanes>] = {};
+    JAXPOOL_UNROLL
+    for (int lane = 0, to = 0; lane < kLanesOf<Lanes>; ++lane) {
+      lanes[to] = v[lane], to += mask_ >> lane & 1;
+    }
+    return load<Lanes>(lanes);
+  }
+#endif
+
+  JAXPOOL_INLINE int count() const { return __builtin_popcount(mask_); }
+
+ private:
+  unsigned mask_;
+};
+
 // Calls `use` with a pointer to offsets of `bytes` bytes. Types wider than kWidest are left out.
 template <size_t kWidest = 4, class Use>
 JAXPOOL_INLINE inline void visit_offsets(const void* offsets, int bytes, Use use) {

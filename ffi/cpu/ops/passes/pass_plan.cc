@@ -87,27 +87,32 @@ void PassPlan::list_windows(int a) {
   const AxisMap& map = *role.map;
   const int64_t size = spec_.shape[a + 1], longest = max_block(spec_.method, map, size);
   const int64_t phases = longest > 1 ? map.phases() : 1;
-  windows_.resize(size);
-  Window* window = windows_.data();
-  int64_t steps = size;  // one for each window, and for each further tap of a block's first
-  for (int64_t phase = 0; phase < lesser(phases, size); ++phase) {
-    int64_t block_first = 0, block_taps = 0;
-    map.for_each(
-        role.first_result + phase, ceil_div(size - phase, phases), phases,
-        [&](int64_t i, Run taps) {
-          int64_t first =
-              map.step == 1 ? taps.first - block_first : (taps.first - block_first) / map.step;
-          if (taps.count > 0 && first < block_taps && block_taps > 0 &&
-              blocks_.back().window_count < longest) {
-            ++blocks_.back().window_count;
-          } else {
-            block_first = taps.first, block_taps = taps.count, first = 0;
-            steps += greater(0, taps.count - 1);
-            blocks_.push_back({int32_t(taps.count ? taps.first - role.first_source : 0), 1});
-          }
-          *window++ = {int32_t(first), int32_t(first + taps.count), int32_t(i - role.first_result),
-                       spec_.divisor_of(a, i, taps.count)};
-        });
+  int64_t steps = 0;  // one for each window, and for each further tap of a block's first
+  int64_t block_first = 0, block_taps = 0;
+  const auto add = [&](int64_t i, Run taps, int64_t copies = 1) __attribute__((always_inline)) {
+    int64_t first = taps.first - block_first;
+    if (map.step > 1) first /= map.step;
+    if (longest > 1 && taps.count > 0 && first < block_taps && block_taps > 0 &&
+        blocks_.back().window_count < longest) {
+      ++blocks_.back().window_count, ++steps;
+    } else {
+      block_first = taps.first, block_taps = taps.count, first = 0;
+      steps += greater(1, taps.count);
+      blocks_.push_back({int32_t(taps.count ? taps.first - role.first_source : 0), 1});
+    }
+    windows_.push_back({int32_t(first), int32_t(first + taps.count), int32_t(i - role.first_result),
+                        spec_.divisor_of(a, i, taps.count), int32_t(copies)});
+  };
+  const int64_t channels = spec_.shape[kChannel];
+  const bool has_adjacent_results = spec_.result_pitches[a + 1] == channels;
+  if (is_narrow_ && longest == 1 && has_adjacent_results && repeats_results(map, size)) {
+    for (int64_t i = role.first_result, end = i + size; i < end; i += windows_.back().copies) {
+      add(i, map.at(i), lesser(end - i, map.identical_from(i)));
+    }
+  } else {
+    for (int64_t phase = 0; phase < lesser(phases, size); ++phase, block_taps = 0) {
+      map.for_each(role.first_result + phase, ceil_div(size - phase, phases), phases, add);
+    }
   }
 
   const LaneLayout layout = kernels_->layout;
@@ -115,12 +120,15 @@ void PassPlan::list_windows(int a) {
   pass_.tap_pitch = tap_pitches_[a], pass_.digit_weight = digit_weights_[a];
   pass_.plain_run = spec_.plain_run;
   pass_.channels = int(lesser(spec_.shape[kChannel], layout.lanes));
+  pass_.taps_per_vector = pass_.tap_pitch == channels ? layout.lanes / pass_.channels : 1;
+  pass_.has_short_windows =
+      longest == 1 && map.max_taps() <= lesser(kMaxShortWindow, spec_.plain_run);
   pass_.writes_partials = spec_.writes == kPartials;
-  if (phases == 1 && pass_.axis_pitch.result == pass_.channels) {
+  if (phases == 1 && is_narrow_ && has_adjacent_results) {
     pass_.spilling_results = int32_t(size - ceil_div(layout.lanes, pass_.channels));
   }
   scratch_bytes_ = suffix_bytes(longest, is_narrow_, layout);
-  prefetch_steps_ = prefetch_steps_ / size * steps;
+  if (!is_direct_) prefetch_steps_ = prefetch_steps_ / size * steps;
 }
 
 void PassPlan::list_taps(Box& box, TapShape shape) {
@@ -178,6 +186,10 @@ void PassPlan::add_boxes(LocatedBox like, Loops loops, bool shares_nest) {
   Loops rest = loops;
   rest[unrolled] = {groups, step * unroll};
   if (groups == 1) std::rotate(rest.begin(), rest.begin() + unrolled, rest.begin() + unrolled + 1);
+  if (is_direct_ && !windows_.empty()) {  // the table's axis has left the first loop unused
+    std::shift_left(rest.begin(), rest.end() - 1, 1);
+    rest[kDims - 2] = {std::ssize(windows_), {}};
+  }
   located.box.outer = rest[kDims - 2], located.box.inner = rest[kDims - 1];
   if (!shares_nest) {
     nests_.push_back({{rest[0], rest[1], std::exchange(rest[2], {})}, boxes_.size(), 0});
@@ -198,13 +210,20 @@ void PassPlan::add_boxes(LocatedBox like, Loops loops, bool shares_nest) {
 void PassPlan::plan(const Kernels& kernels, const PassSpec& spec) {
   spec_ = spec, kernels_ = &kernels.reduction, pass_ = {}, scratch_bytes_ = prefetch_steps_ = 0;
   for (auto& segments : segments_) segments.clear();
-  blocks_.clear(), taps_.clear(), tap_lists_.clear(), boxes_.clear(), nests_.clear();
+  blocks_.clear(), windows_.clear(), taps_.clear(), tap_lists_.clear(), boxes_.clear(),
+      nests_.clear();
   if (volume(spec.shape) == 0) return;
 
   const int lanes = kernels_->layout.lanes;
   is_narrow_ = spec.shape[kChannel] < lanes;
   if (is_narrow_ && spec.method != Method::kScan) spec_.method = Method::kTable;
   const bool uses_table = spec_.method == Method::kTable || spec_.method == Method::kScan;
+  const auto has_long_windows = [&](const PassAxis& axis) {
+    return axis.pools && axis.map->max_taps() > spec.plain_run;
+  };
+  is_direct_ =
+      spec_.method == Method::kDirect || (spec_.method == Method::kTable && !is_narrow_ &&
+                                          std::ranges::none_of(spec.axes, has_long_windows));
   prefetch_steps_ =
       ceil_div(volume(spec.shape), is_narrow_ ? spec.shape[kChannel] : lanes * kUnroll);
 
@@ -214,7 +233,7 @@ void PassPlan::plan(const Kernels& kernels, const PassSpec& spec) {
     tap_pitches_[a] = map.max_taps() > 1 ? map.step * spec.source_pitches[a + 1] : 0;
     digit_weights_[a] = std::exchange(weight, weight * uint32_t(map.axis.radix()));
     if (uses_table && spec.axes[a].pools) {
-      segments_[a + 1].emplace_back();
+      segments_[a + 1].emplace_back().taps.count = int32_t(map.max_taps());
       list_windows(a);
     } else {
       segment_axis(a);
@@ -238,7 +257,7 @@ void PassPlan::plan(const Kernels& kernels, const PassSpec& spec) {
       for (const Segment& w : segments_[3]) {
         Box box{};
         box.divisor = spec.divisor * double(d.divisor) * double(h.divisor) * double(w.divisor);
-        if (!uses_table) list_taps(box, {d.taps, h.taps, w.taps});
+        if (!uses_table || is_direct_) list_taps(box, {d.taps, h.taps, w.taps});
         for (const Segment& c : segments_[kChannel]) {
           Loops loops{images, d.loop, h.loop, w.loop, c.loop};
           std::fill_n(loops.begin(), by_row ? 3 : by_plane ? 2 : 0, Loop{});
@@ -253,10 +272,9 @@ void PassPlan::run(const Operands& operands) const {
   Pass pass = pass_;
   static_cast<Operands&>(pass) = operands;
   pass.taps = taps_.data();
-  pass.blocks = blocks_, pass.windows = windows_.data();
-  const Kernel kernel = is_narrow_ ? operands.reduction->narrow_scan[spec_.reads]
-                        : spec_.method == Method::kDirect
-                            ? operands.reduction->direct[spec_.reads][spec_.writes]
+  pass.blocks = blocks_, pass.windows = windows_.empty() ? nullptr : windows_.data();
+  const Kernel kernel = is_narrow_   ? operands.reduction->narrow_scan[spec_.reads]
+                        : is_direct_ ? operands.reduction->direct[spec_.reads][spec_.writes]
                         : spec_.method == Method::kGatherGradient
                             ? operands.reduction->gather_gradient
                             : operands.reduction->scan[spec_.reads][spec_.writes];

@@ -55,6 +55,7 @@ class PassPlan {
   const Reduction* kernels_;
   Pass pass_;
   bool is_narrow_;  // with fewer channels than lanes
+  bool is_direct_;  // or else it takes the scan's kernel, which compensates long sums
   int64_t tap_pitches_[kMaxAxes];
   uint32_t digit_weights_[kMaxAxes];
   int64_t scratch_bytes_, prefetch_steps_;
