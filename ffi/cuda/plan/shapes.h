@@ -115,12 +115,14 @@ struct Bands {
   explicit Bands(const Problem& image) {
     const Axis& height = image.geometry.axes[1];
     const int64_t above = greater(height.pad_low, kRun);
-    const int64_t below = greater(height.start(height.out - 1) + height.window - height.size, kRun);
-    rows = height.out - above - below;
+    const int64_t last_pad = height.start(height.out - 1) + height.window - height.size;
+    // Bands must not overlap: each would round the sums of a shared row in its own way.
+    const int64_t band = (height.out - above - greater(last_pad, kRun)) / full_lanes(image.dtype);
+    rows = band * full_lanes(image.dtype);
     top = rows_of(image, 0, above);
-    middle = rows_of(image, above, ceil_div(rows, full_lanes(image.dtype)));
+    middle = rows_of(image, above, band);
     middle.geometry.outer = full_lanes(image.dtype);
-    bottom = rows_of(image, above + rows, below);
+    bottom = rows_of(image, above + rows, height.out - above - rows);
   }
 
   int64_t rows;  // of all the bands together

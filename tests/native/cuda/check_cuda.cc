@@ -126,6 +126,19 @@ void check_kernels_for_large_arrays() {
     }
     Checker(c, random, groups).check_every_op();
   }
+  // Rows that do not divide into bands. Only some draws of data have sums that round.
+  for (int i = 0; i < 6; ++i) {
+    const Case c{1,
+                 1,
+                 {sliding(240, 5, 1, 2, 2), sliding(11, 5, 1, 2, 2)},
+                 DType::kF32,
+                 false,
+                 Activation::kNone,
+                 Divisor(i % 3),
+                 1,
+                 0};
+    Checker(c, random, groups).check_every_op();
+  }
 }
 
 // The device checks each grid. Nothing is allocated, and no kernel runs.
