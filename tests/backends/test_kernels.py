@@ -264,11 +264,18 @@ def native(pool, *arguments, **options):
     return lambda x, backend="native": pool(x, *arguments, backend=backend, **options)
 
 
+def masked_mean(x):
+    is_even = jnp.arange(x.shape[1])[:, None] % 2 == 0
+    return jaxpool.global_avg_pool(x, where=is_even, backend="native")
+
+
 TENTH = float(np.float32(0.1))
 LONG_SUMS = {
     "global": ((1, 3_000_017, 1), native(jaxpool.global_avg_pool), TENTH),
     "global rgb": ((1, 1_000_003, 3), native(jaxpool.global_avg_pool), TENTH),
     "global channels": ((1, 2**18, 16), native(jaxpool.global_avg_pool), TENTH),
+    "masked": ((1, 3_000_017, 1), masked_mean, TENTH),
+    "masked channels": ((1, 2**20, 3), masked_mean, TENTH),
     "strided": ((1, 2_000_000, 1), native(jaxpool.avg_pool, 10**6, 10**4), TENTH),
     "sliding": ((1, 1_000_000, 1), native(jaxpool.avg_pool, 765_432), TENTH),
     "sliding channels": ((1, 100_000, 16), native(jaxpool.avg_pool, 50_000), TENTH),

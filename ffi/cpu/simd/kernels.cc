@@ -34,10 +34,15 @@ constexpr Reduction kReduction = {
 };
 
 // The partial sums of short floats are all alike, and other partial sums are just elements.
-template <class Format, class R = Sum<Format>, bool kIsShort = (R::kParts > 1)>
-constexpr Reduction kSum = kReduction < R,
-                    std::conditional_t<kIsShort, Sum<BFloat16>, R>, R,
-                    kIsShort ? kPartials : kElements > ;
+template <class Format>
+constexpr Reduction kSum = [] {
+  using R = Sum<Format>;
+  if constexpr (R::kParts == 1) {
+    return kReduction<R, R, R, kElements>;
+  } else {
+    return kReduction<R, Sum<BFloat16>>;
+  }
+}();
 
 template <class Format>
 constexpr Reduction kFloatSum = [] {

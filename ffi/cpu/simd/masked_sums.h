@@ -61,7 +61,9 @@ class MaskedSums {
   using Numbers = Vec<Number>;
   using Lanes = Vec<typename Format::Word>;
   static constexpr int kLanes = kLanesOf<Numbers>, kAtOnce = 4;
-  static constexpr int64_t kRun = 256;  // terms that are added before they join the total
+  // Terms that are added before they join a compensated total. Merging lanes rounds a few more
+  // times.
+  static constexpr int64_t kRun = sizeof(Bits) < 4 ? kMaxPlainShortTerms : kMaxPlainTerms - 8;
 
   static JAXPOOL_INLINE Numbers read(const Bits* address, int64_t count) {
     return Format::widen(load_some<Lanes>(address, count));
@@ -72,10 +74,10 @@ class MaskedSums {
     const auto valid = [&](int64_t i, int64_t count) JAXPOOL_INLINE {
       return load_some<Lanes>(image.mask + i, count) != 0 ? read(x + i, count) : Numbers{};
     };
-    Numbers total{};
+    Numbers total{}, error{};
     for (int64_t i = 0; i < image.pixels;) {
       const int64_t stop = lesser(i + kRun * kAtOnce * kLanes, image.pixels);
-      Numbers sums[kAtOnce] = {};
+      Numbers sums[kAtOnce] = {error};
       for (; i + kAtOnce * kLanes <= stop; i += kAtOnce * kLanes) {
         JAXPOOL_UNROLL
         for (int v = 0; v < kAtOnce; ++v) {
@@ -84,9 +86,9 @@ class MaskedSums {
         }
       }
       for (; i < stop; i += kLanes) sums[0] += valid(i, stop - i);
-      total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+      error = add_with_error(total, (sums[0] + sums[1]) + (sums[2] + sums[3]));
     }
-    total = all_merged(total, [](Numbers a, Numbers b) JAXPOOL_INLINE { return a + b; });
+    total = all_merged(total + error, [](Numbers a, Numbers b) JAXPOOL_INLINE { return a + b; });
     const auto mean = Bits(Format::narrow(total / Number(image.divisor))[0]);
     memcpy(image.y, &mean, sizeof mean);
   }
@@ -108,11 +110,12 @@ class MaskedSums {
           sums[v] += read(at, end - at);
         }
       }
-      for (int64_t v = 0; v < vectors; ++v) totals[v] += sums[v], sums[v] = Numbers{};
+      for (int64_t v = 0; v < vectors; ++v) sums[v] = add_with_error(totals[v], sums[v]);
     }
     for (int64_t v = 0; v < vectors; ++v) {
       store_some(static_cast<Bits*>(image.y) + v * kLanes,
-                 Format::narrow(totals[v] / Number(image.divisor)), channels - v * kLanes);
+                 Format::narrow((totals[v] + sums[v]) / Number(image.divisor)),
+                 channels - v * kLanes);
     }
   }
 };

@@ -7,6 +7,7 @@
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
 inline constexpr int kWordLanes = kLanesOf<Words>;
+static_assert(kUnroll * kWordLanes <= kMaxLanes, "`drop_misses` would overrun its callers' room");
 
 JAXPOOL_INLINE inline Words lane_numbers() {
   Words numbers{};

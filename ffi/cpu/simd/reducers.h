@@ -294,15 +294,11 @@ struct Sum {
     return partial;
   }
 
-  // Adds `recent` to `settled`, and returns what rounding left out (Dekker's Fast2Sum). An infinite
-  // sum leaves nothing out.
+  // Adds `recent` to `settled`, and returns what rounding left out.
   static JAXPOOL_INLINE Partial settle(Partial& settled, Partial recent) {
     JAXPOOL_UNROLL
     for (int i = 0; i < kParts; ++i) {
-      const Vec<Number> total = settled.totals[i] + recent.totals[i];
-      const Vec<Number> error = recent.totals[i] - (total - settled.totals[i]);
-      settled.totals[i] = total;
-      recent.totals[i] = error - error == 0 ? error : Vec<Number>{};
+      recent.totals[i] = add_with_error(settled.totals[i], recent.totals[i]);
     }
     return recent;
   }

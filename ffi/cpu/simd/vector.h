@@ -72,6 +72,15 @@ JAXPOOL_INLINE inline Vec<LaneOf<V>, kLanesOf<V> / 2> half(V v) {
   }(std::make_index_sequence<kLanesOf<V> / 2>());
 }
 
+// Adds `recent` to `total`, and returns what rounding left out (Dekker's Fast2Sum). An infinite sum
+// leaves nothing out.
+template <class V>
+JAXPOOL_INLINE inline V add_with_error(V& total, V recent) {
+  const V sum = total + recent, error = recent - (sum - total);
+  total = sum;
+  return error - error == 0 ? error : V{};
+}
+
 // All lanes merged, in no particular order, into every lane.
 template <class V, class Merge, int kApart = kLanesOf<V> / 2>
 JAXPOOL_INLINE inline V all_merged(V v, Merge merge) {
