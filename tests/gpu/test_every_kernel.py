@@ -140,7 +140,7 @@ def test_against_the_reference(dtype, family):
 @pytest.mark.parametrize("dtype", TUNED)
 @pytest.mark.parametrize(
     ("shape", "windows"),
-    [((8192, 17, 17, 1), (5, 3)), ((1, 1500, 1500, 1), (5, 1, "SAME"))],
+    [((8192, 17, 17, 1), ((3, 4), 3)), ((1, 1500, 1500, 1), (5, 1, "SAME"))],
     ids=["many images", "bands"],
 )
 def test_kernels_that_wait_for_a_full_card(shape, windows, dtype):
