@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 import jaxpool
 from benchmarks import programs, timing, workloads
@@ -23,7 +24,8 @@ def _speedup(theirs: Contender, ours: Contender, rounds: int = _ROUNDS) -> float
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Contender:
     start = functools.partial(function, *arguments)
-    return Contender(start, jax.block_until_ready, jax.tree.leaves)
+    # As one vector: a gradient that should be zero is all rounding, and agrees with nothing.
+    return Contender(start, jax.block_until_ready, lambda tree: [ravel_pytree(tree)[0]])
 
 
 def _program(name: str, dtype: str) -> Ratios:

@@ -30,7 +30,9 @@ def require_agreement(contenders: Mapping[str, Contender], tolerance: float) -> 
     for name, arrays in results:
         for pair in zip(expected, arrays, strict=True):
             a, b = (np.asarray(x, np.float32) for x in pair)
-            if not np.linalg.norm(a - b) <= tolerance * np.linalg.norm(a):
+            differ = a != b  # equal infinities agree
+            error, size = map(np.linalg.norm, (a[differ] - b[differ], a[np.isfinite(a)]))
+            if not error <= tolerance * size:
                 raise RuntimeError(f"{name} and {first} give different results")
 
 
