@@ -113,7 +113,6 @@ inline constexpr int64_t kLongPlane = 1024;
 // Prefetching
 
 inline constexpr int64_t kCachedArrayBytes = 16 << 20;  // less is likely in the last level of cache
-inline constexpr int64_t kLongRunBytes = 8 << 10;     // the processor soon fetches ahead by itself
 inline constexpr int64_t kMaxFetchedBytes = 1 << 20;  // more would be evicted before its turn
 inline constexpr int64_t kMaxFetchedRuns = 1 << 13;   // listing more costs more than it gains
 inline constexpr int64_t kMaxFetchBurst = 512;        // bytes; more would fill the queue of misses

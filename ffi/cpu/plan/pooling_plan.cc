@@ -185,19 +185,7 @@ class Planner {
     const Schedule schedule{problem_, layout_, vectorization, steps, run, screens_tiles(steps)};
     const TileRules rules{.lanes = vectorization == Vectorization::kPieces ? layout_.lanes : 1,
                           .channel_unit = lesser(layout_.lanes, problem_.geometry.inner)};
-    const Tiling tiling(problem_, rules, cost_model(schedule));
-    return {schedule, tiling, prefetches(schedule, tiling.largest_tile())};
-  }
-
-  // The processor does better by itself, if it is to read long runs in order.
-  bool prefetches(const Schedule& schedule, const TileShape& tile) const {
-    const bool is_in_place =
-        schedule.vectorization != Vectorization::kPieces && !schedule.steps[0].transposes_rows;
-    const bool jumps = std::ranges::any_of(schedule.steps, &Step::uses_table);
-    const bool mostly_writes = volume(tile.results) > 2 * volume(tile.sources);
-    const int64_t run = greater(tile.source_run, tile.result_run) * size_of(problem_.dtype);
-    return outgrows_caches(problem_) &&
-           (run < kLongRunBytes || (is_in_place && (jumps || mostly_writes)));
+    return {schedule, Tiling(problem_, rules, cost_model(schedule)), outgrows_caches(problem_)};
   }
 
   const Problem problem_;
