@@ -69,6 +69,7 @@ inline constexpr double kCompareCycles = 0.7;       // loading and testing offse
 inline constexpr double kDivideCycles = 3;          // the throughput of division
 inline constexpr double kTransposeCycles = 2.5;     // for 32 bytes
 inline constexpr double kUnalignedCycles = 0.2;     // a load that may cross a cache line
+inline constexpr double kSplitLoadCycles = 0.8;     // one as wide as a line, which always does
 inline constexpr double kSpilledLevelSlowdown = 2;  // a row too long for the L1 cache
 inline constexpr double kNarrowSlowdown = 2;      // a narrow scan has no unrolling to hide latency
 inline constexpr double kNarrowWindowCycles = 8;  // and stores part of a vector
@@ -112,12 +113,12 @@ inline constexpr int64_t kLongPlane = 1024;
 
 // Prefetching
 
-inline constexpr int64_t kCachedArrayBytes = 16 << 20;  // less is likely in the last level of cache
-inline constexpr int64_t kMaxFetchedBytes = 1 << 20;  // more would be evicted before its turn
-inline constexpr int64_t kMaxFetchedRuns = 1 << 13;   // listing more costs more than it gains
-inline constexpr int64_t kMaxFetchBurst = 512;        // bytes; more would fill the queue of misses
-inline constexpr int64_t kLeadBytes = 128 << 10;      // how far fetching runs ahead of reading
-inline constexpr int64_t kRowLeadBytes = 16 << 10;    // the same into the L1 cache, along rows
+inline constexpr int64_t kCachedArrayBytes = 8 << 20;  // less is likely in the last level of cache
+inline constexpr int64_t kMaxFetchedBytes = 1 << 20;   // more would be evicted before its turn
+inline constexpr int64_t kMaxFetchedRuns = 1 << 13;    // listing more costs more than it gains
+inline constexpr int64_t kMaxFetchBurst = 512;         // bytes; more would fill the queue of misses
+inline constexpr int64_t kLeadBytes = 128 << 10;       // how far fetching runs ahead of reading
+inline constexpr int64_t kRowLeadBytes = 16 << 10;     // the same into the L1 cache, along rows
 
 // Decoding offsets
 

@@ -238,12 +238,14 @@ class Estimator {
       costs.scratch_bytes += 2 * double(buffer.bytes);
       return costs;
     }
+    const double unaligned =
+        layout_.lanes * bytes_ < kCacheLine ? kUnalignedCycles : kSplitLoadCycles;
     // Levels stay in the L1 cache, where a store costs half as much, unless a row is too long.
-    double level = (doubling_taps_ / doubling_levels_) * (reducer.merge + kUnalignedCycles) +
-                   reducer.store / 2;
+    double level =
+        (doubling_taps_ / doubling_levels_) * (reducer.merge + unaligned) + reducer.store / 2;
     if (buffer.bytes > 2 * kDoublingBatchBytes) level *= kSpilledLevelSlowdown;
     const double row =
-        vectors(source_run) * (reducer.lift + reducer.store + kUnalignedCycles) +
+        vectors(source_run) * (reducer.lift + reducer.store + unaligned) +
         (double(buffer.pitch / layout_.lanes) * (doubling_levels_ - 1) + vectors(result_run)) *
             level;
     const double rows = double(row_count(results));

@@ -154,7 +154,7 @@ class Planner {
     steps.back().divides = true;
   }
 
-  bool screens_tiles(const std::vector<Step>& steps) const {
+  bool screens_tiles(Vectorization vectorization, const std::vector<Step>& steps) const {
     if (problem_.op != Op::kExtremum || !is_float(problem_.dtype)) return false;
     double merges = 0, results = 1;  // per source
     for (const Step& step : steps) {
@@ -163,7 +163,11 @@ class Planner {
         results *= double(maps_[a].results()) / double(greater(1, maps_[a].sources()));
         taps *= double(maps_[a].max_taps());
       }
-      merges += results * (taps - 1);
+      // A narrow pass spends a whole vector on each pixel.
+      const bool is_narrow = vectorization == Vectorization::kRows && step.pools(kLastAxis) &&
+                             step.uses_table() && !step.transposes_rows;
+      const double waste = is_narrow ? double(layout_.lanes) / double(problem_.geometry.inner) : 1;
+      merges += results * (taps - 1) * waste;
     }
     return merges >= kMinScreenedMerges;
   }
@@ -182,7 +186,8 @@ class Planner {
   PoolingPlan planned(Vectorization vectorization, std::vector<Step> steps) const {
     const int run = plain_run(problem_, std::ssize(steps));
     place_division(vectorization, steps);
-    const Schedule schedule{problem_, layout_, vectorization, steps, run, screens_tiles(steps)};
+    const Schedule schedule{problem_, layout_, vectorization,
+                            steps,    run,     screens_tiles(vectorization, steps)};
     const TileRules rules{.lanes = vectorization == Vectorization::kPieces ? layout_.lanes : 1,
                           .channel_unit = lesser(layout_.lanes, problem_.geometry.inner)};
     return {schedule, Tiling(problem_, rules, cost_model(schedule)), outgrows_caches(problem_)};

@@ -17,16 +17,15 @@ namespace jaxpool::cpu::JAXPOOL_ISA {
 namespace {
 
 // Each kernel takes long to compile, so reducers share those that would be the same. `Inner` has
-// the same partial results as `R`; `Narrow` too, and is for passes that are rare. `kOwn` is what
-// partial results are taken for.
-template <class R, class Inner = R, class Narrow = R, Storage kOwn = kPartials>
+// the same partial results as `R`. `kOwn` is what partial results are taken for.
+template <class R, class Inner = R, Storage kOwn = kPartials>
 constexpr Reduction kReduction = {
     .layout = {kLanesOf<typename R::Lanes>, R::kPartialBytes, 1 + R::kHasOffsets},
     .direct = {{direct<R, kElements, kElements>, direct<R, kElements, kOwn>},
                {direct<R, kOwn, kElements>, direct<Inner, kOwn, kOwn>}},
     .scan = {{scan<R, kElements, kElements>, scan<R, kElements, kOwn>},
              {scan<R, kOwn, kElements>, scan<Inner, kOwn, kOwn>}},
-    .narrow_scan = {narrow_scan<Narrow, kElements>, narrow_scan<Narrow, kPartials>},
+    .narrow_scan = {narrow_scan<R, kElements>, narrow_scan<R, kPartials>},
     .gather_gradient = {},
     .whole_rows = {},
     .is_ordinary = {},
@@ -38,7 +37,7 @@ template <class Format>
 constexpr Reduction kSum = [] {
   using R = Sum<Format>;
   if constexpr (R::kParts == 1) {
-    return kReduction<R, R, R, kElements>;
+    return kReduction<R, R, kElements>;
   } else {
     return kReduction<R, Sum<BFloat16>>;
   }
@@ -59,7 +58,7 @@ constexpr Reduction kExtremum = [] {
   extremum.whole_rows[0] = row_extrema<Order>;
   if constexpr (!std::is_void_v<Ordinary> && !R<Order>::kHasOffsets) {  // offsets dwarf the gain
     extremum.is_ordinary = is_ordinary<Ordinary>;
-    extremum.ordinary = &kReduction<R<Ordinary>, R<Ordinary>, R<Order>>;
+    extremum.ordinary = &kReduction<R<Ordinary>>;
   }
   return extremum;
 }();
