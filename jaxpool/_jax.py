@@ -15,6 +15,7 @@ from jax._src import checkify
 from jax.experimental import jet
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
 Context: TypeAlias = mlir.LoweringRuleContext
@@ -233,11 +234,20 @@ def custom_call(
     operands: Sequence[ir.Value],
     batch_rank: int,
     attributes: dict[str, Any],
+    squeezed: int = 0,
 ) -> Any:
     """An FFI call that XLA can partition along the `batch_rank` leading axes of its arrays.
 
     That takes a target registered as batch-partitionable, and both of these attributes.
     """
+    avals: list[Any] = list(ctx.avals_in)
+    operands = list(operands)
+    for i, x in enumerate(avals[:squeezed]):
+        shape = x.shape[:batch_rank] + x.shape[batch_rank + 1 :]
+        avals[i] = jax.core.ShapedArray(shape, x.dtype)
+        element = ir.RankedTensorType(operands[i].type).element_type
+        operands[i] = stablehlo.reshape(ir.RankedTensorType.get(shape, element), operands[i])
+    ctx = ctx.replace(avals_in=avals)
     partitioning = {
         "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch_rank)}),
         "sdy.sharding_rule": _shardy_rule(batch_rank, ctx.avals_in, ctx.avals_out),

@@ -88,14 +88,16 @@ RegionProblem RegionFamily::describe(RegionOp op, const Attributes& attributes,
   require_within("the number of boxes", problem.boxes, 0, kSizeLimit - 1);
 
   for (const Buffer& x : levels) {
-    require(have_same_channels(x.shape, y.shape, attributes),
+    std::vector<int64_t> shape(x.shape.begin(), x.shape.end());
+    if (shape.size() + 1 == y.shape.size()) shape.insert(shape.begin() + batch_rank, 1);
+    require(have_same_channels(shape, y.shape, attributes),
             "levels and results must have the same batch and channels");
-    volume(x.shape);
-    problem.images = levels[0].shape[batch_rank];
-    require(x.shape[batch_rank] == problem.images, "all levels must have as many images");
+    volume(shape);
+    if (problem.level_count == 0) problem.images = shape[batch_rank];
+    require(shape[batch_rank] == problem.images, "all levels must have as many images");
     RegionProblem::Level& level = problem.levels[problem.level_count++];
     level.data = x.data;
-    read_size(x.shape, first_axis, level.size);
+    read_size(shape, first_axis, level.size);
     require(level.pixels() < kSizeLimit, "indices would not fit int32");
   }
   require_within("the number of images", problem.images, 1, (kSizeLimit - 1) / level_count);

@@ -1,7 +1,8 @@
 // One checked call on regions, with nothing of XLA in it.
 //
 // A *map* is one image of one level. The arrays are row-major:
-//   x        [batch, images, planes, height, width, inner]   one for each level
+//   x        [batch, images, planes, height, width, inner]   one for each level. `images` may be
+//            left out if it is 1
 //   y        [batch, boxes, planes, bins, bins, inner]
 //   indices  like y: the number of a pixel in its image, or -1
 //   shapes   [batch, boxes, 4] to align: top, left, height and width. Float, or double with doubles

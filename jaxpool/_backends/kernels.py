@@ -27,6 +27,7 @@ class Call(NamedTuple):
 
     batch_rank: int  # how many leading axes all its arrays share, which XLA may split
     attributes: dict[str, Any]
+    squeezed: int = 0  # how many leading operands leave out the axis after those, of size 1
 
 
 def obstacle(dtype: np.dtype, shape: Shape, geometry: Geometry | None) -> str | None:

@@ -40,6 +40,11 @@ def _call(regions: Regions, sampling_ratio: int = 0) -> kernels.Call:
     return kernels.Call(regions.batch_rank, dict(zip(names, map(np.int64, numbers), strict=True)))
 
 
+def _forward_call(regions: Regions, **params: Any) -> kernels.Call:
+    """Takes back the axis that a lone image was given, since XLA copies bfloat16 to add one."""
+    return _call(regions, **params)._replace(squeezed=len(regions.sizes) * (regions.images == 1))
+
+
 def _batch(
     primitive: Pool,
     mapped_axis: Any,
@@ -99,7 +104,7 @@ def _maximum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     return y, dy
 
 
-_on_regions = functools.partial(Pool, per_shard=per_shard.alone, batch=_batch, call=_call)
+_on_regions = functools.partial(Pool, per_shard=per_shard.alone, batch=_batch, call=_forward_call)
 
 # levels..., rectangles, maps -> the mean of each bin's samples
 align_p: Pool = _on_regions(
@@ -116,6 +121,7 @@ spread_p: Pool = _on_regions(
     shape=_like_level,
     transpose=align_p.bind,
     xla=region_align.spread,
+    call=_call,
     adds=True,
 )
 # x, edges, maps -> each bin's maximum
@@ -143,5 +149,6 @@ scatter_p: Pool = _on_regions(
     shape=_like_level,
     transpose=gather_p.bind,
     xla=region_max.scatter,
+    call=_call,
     adds=True,
 )

@@ -231,6 +231,14 @@ def test_a_gradient_needs_no_memory_beyond_its_arrays(pool):
     assert compiled(gradient, x, boxes).memory_analysis().temp_size_in_bytes < indices + 2**20
 
 
+@pytest.mark.parametrize("pool", [jaxpool.roi_align, jaxpool.roi_max_pool])
+def test_maps_of_bfloat16_are_not_copied(pool):
+    x = jax.ShapeDtypeStruct((2, 200, 304, 256), jnp.bfloat16)
+    boxes = jax.ShapeDtypeStruct((2, 512, 4), np.float32)
+    forward = functools.partial(pool, output_shape=7, backend="native")
+    assert compiled(forward, x, boxes).memory_analysis().temp_size_in_bytes < 2**20
+
+
 @pytest.mark.slow
 @pytest.mark.card
 def test_a_result_of_over_2_to_the_31_elements():
