@@ -131,7 +131,7 @@ enum class RegionOp : uint8_t {
   kScatter,         // the transpose of kGather
 };
 
-inline constexpr BufferSpec kShapes, kMaps;
+inline constexpr BufferSpec kShapes{}, kMaps{};
 
 // clang-format off
 inline constexpr Operation<RegionOp> kRegionOps[] = {
