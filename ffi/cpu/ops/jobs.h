@@ -4,6 +4,7 @@
 #include "cpu/kernels.h"
 #include "cpu/plan/plan.h"
 #include "cpu/runtime/job.h"
+#include "cpu/runtime/prefetcher.h"
 
 namespace jaxpool::cpu {
 
@@ -13,6 +14,7 @@ class WindowJob : public Job {
 
   Problem problem;  // no plan depends on its pointers, so they may change between runs
   const InstructionSet& isa;
+  Prefetcher::Bytes upcoming[2]{};  // what the caller needs after a task, which that may fetch
 };
 
 std::unique_ptr<WindowJob> make_job(const PoolingPlan&, const Problem&, const InstructionSet&);

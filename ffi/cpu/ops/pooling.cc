@@ -39,7 +39,11 @@ class Pooling : public WindowJob {
                                  {problem.result, bytes, false, result_pitches},
                                  {problem.offsets, offset_bytes, reads_offsets,
                                   reads_offsets ? source_pitches : result_pitches}};
-    Prefetcher prefetcher;
+    Prefetcher prefetcher{
+        {},
+        std::begin(upcoming),
+        std::end(upcoming),
+        ceil_div(upcoming[0].size() + upcoming[1].size(), greater(1, pipeline.prefetch_steps))};
     if (prefetches_) {
       prefetcher =
           state.prefetch.plan(arrays, tile, tiling_[task + 1],

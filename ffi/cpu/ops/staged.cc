@@ -174,7 +174,25 @@ class Staged : public Job {
     own.source = source;
     own.result = result;
     own.offsets = offsets_of(slab);
-    for (int64_t task = 0; task < call->job->task_count(); ++task) call->worker->run(task);
+    const bool is_backward = plain_.writes_input_shape();
+    const Run read = is_backward ? window_pixels(slab) : element_pixels(slab);
+    const Run written = is_backward ? element_pixels(slab) : window_pixels(slab);
+    // A thread takes slabs in order, so its next one reads about as much, from where this one ends.
+    const Run read_next{read.first + read.count, read.count};
+    const int64_t tasks = call->job->task_count();
+    for (int64_t task = 0; task < tasks; ++task) {
+      call->job->upcoming[0] = share_to_fetch(plain_.result, written, task, tasks);
+      call->job->upcoming[1] = share_to_fetch(plain_.source, read_next, task, tasks);
+      call->worker->run(task);
+    }
+  }
+
+  Prefetcher::Bytes share_to_fetch(const void* array, Run pixels, int64_t task,
+                                   int64_t tasks) const {
+    if (!plan_.prefetches) return {};
+    const int64_t share = lesser(pixels.count * inner_ * bytes_, kMaxFetchedBytes) / tasks;
+    const uintptr_t first = uintptr_t(array) + pixels.first * inner_ * bytes_ + task * share;
+    return {first, first + share};
   }
 
   bool copies_any(Run margin, Run own) const {
@@ -217,7 +235,17 @@ class Staged : public Job {
     return copy;
   }
 
-  // A slab's windows lie side by side in y.
+  // A slab's elements, less the margins, lie side by side in x.
+  Run element_pixels(const Slab& slab) const {
+    const int64_t all = plain_.geometry.in_pixels();
+    const int64_t size = plain_.geometry.axes[plan_.banded_axis].size, line = all / size;
+    const int64_t start = slab.elements.first - problem_.margin(plan_.banded_axis);
+    const int64_t first = std::clamp<int64_t>(start, 0, size);
+    const int64_t stop = std::clamp<int64_t>(start + slab.elements.count, first, size);
+    return {slab.images.first * all + first * line, slab.images.count * (stop - first) * line};
+  }
+
+  // And its windows in y.
   Run window_pixels(const Slab& slab) const {
     const int64_t all = plain_.geometry.out_pixels();
     const int64_t line = all / plain_.geometry.axes[plan_.banded_axis].out;

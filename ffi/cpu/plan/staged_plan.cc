@@ -7,7 +7,7 @@
 namespace jaxpool::cpu {
 
 StagedPlan::StagedPlan(const StagedProblem& problem, Machine machine, int64_t slab_bytes)
-    : whole(problem.plain) {
+    : whole(problem.plain), prefetches(outgrows_caches(problem.plain)) {
   Geometry& geometry = whole.geometry;
   for (int a = kMaxAxes - 1; a >= 0; --a) {
     geometry.axes[a] = problem.padded(a);

@@ -27,6 +27,7 @@ struct StagedPlan {
 
   Problem whole;       // padded, and in the dtype of the slabs
   bool is_global_sum;  // which needs no slabs
+  bool prefetches;     // the next slab, while one is pooled
   int banded_axis = kMaxAxes - 1;
   int64_t images_per_task = 1;
   int64_t band;  // how many results a task has along the banded axis

@@ -9,6 +9,8 @@ namespace jaxpool::cpu {
 struct Prefetcher {
   struct Bytes {
     uintptr_t first, end;
+
+    int64_t size() const { return end - first; }
   };
 
   __attribute__((always_inline)) void step() { fetch(pace); }
