@@ -164,7 +164,7 @@ JAXPOOL_INLINE inline Vec<uint16_t, 2 * kLanesOf<V>> pack(V low, V high) {
 #ifdef __SSE4_1__
   if constexpr (sizeof(V) == 16) return Result(_mm_packus_epi32(__m128i(low), __m128i(high)));
 #endif
-  return concatenate(resize<uint16_t>(low), resize<uint16_t>(high));
+  return Result(concatenate(resize<uint16_t>(low), resize<uint16_t>(high)));
 }
 
 // A vector V from and to narrower unsigned elements.
