@@ -75,8 +75,6 @@ class Tiling {
   int64_t count() const { return count_; }
   Tile operator[](int64_t index) const;  // may have no pieces, as all do past the last
 
-  TileShape largest_tile() const { return largest_tile(size_); }
-
   double cycles() const { return estimate_.cycles; }                // of the whole call
   double scratch_bytes() const { return estimate_.scratch_bytes; }  // of the largest tile
 
