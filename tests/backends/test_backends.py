@@ -70,6 +70,7 @@ def test_auto_takes_the_xla_path_where_there_is_no_kernel():
 
 def test_a_gpu_without_the_cuda_module(monkeypatch):
     monkeypatch.setattr(extension, "cuda", None)
+    monkeypatch.setattr(extension, "cuda_obstacle", extension.cuda_obstacle.__wrapped__)  # uncached
     choose._warn_once.cache_clear()
     x = X.update(shape=(1, 9, 9, 5))
     with pytest.warns(UserWarning, match="reinstall it with JAXPOOL_CUDA=ON") as warnings:
