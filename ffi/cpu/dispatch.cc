@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/instruction_sets.h"
 #include "cpu/ops/jobs.h"
 #include "cpu/runtime/huge_pages.h"
 #include "cpu/runtime/scratch.h"
@@ -40,7 +41,7 @@ CachedJob& cached_job(const Problem& problem, const InstructionSet& isa) {
 
 std::pair<std::string, int64_t> summarize(const Problem& problem, Machine machine) {
   if (problem.result_elements() == 0) return {"nothing to compute", 0};
-  const Plan planned = plan(problem, machine);
+  const Plan planned = plan(problem, narrowed_to_channels(problem, machine));
   return {to_string(planned, problem), planned.scratch_bytes};
 }
 
@@ -48,7 +49,7 @@ bool run_if_small(const Problem& problem, const InstructionSet& isa) {
   if (problem.result_elements() == 0) return true;
   if (useful_threads(problem) > 1) return false;
   const ExactSubnormals exact;
-  CachedJob& cached = cached_job(problem, isa);
+  CachedJob& cached = cached_job(problem, suited(problem, isa));
   auto worker = std::move(cached.worker);  // one that throws is not kept
   for (int64_t task = 0; task < cached.job->task_count(); ++task) worker->run(task);
   cached.worker = std::move(worker);
@@ -56,13 +57,14 @@ bool run_if_small(const Problem& problem, const InstructionSet& isa) {
   return true;
 }
 
-void run(const Problem& problem, const InstructionSet& isa, const Threads& threads, Done done) {
+void run(const Problem& problem, const InstructionSet& widest, const Threads& threads, Done done) {
   const int64_t results = problem.result_elements();
   if (results == 0) return done(nullptr);
   ask_for_huge_pages(problem.result, results * size_of(problem.dtype));
   if (problem.op == Op::kExtremumOffsets) {
     ask_for_huge_pages(problem.offsets, results * size_of(problem.offset_dtype));
   }
+  const InstructionSet& isa = suited(problem, widest);
   const Plan& planned = cached_plan(problem, isa.machine);
   parallel_for(make_job(planned, problem, isa), planned.max_threads, threads, std::move(done));
 }

@@ -1,5 +1,9 @@
 #include "cpu/instruction_sets.h"
 
+#include <algorithm>
+
+#include "cpu/plan/plan.h"
+
 namespace jaxpool::cpu {
 
 // clang-format off
@@ -19,6 +23,13 @@ std::vector<const InstructionSet*> instruction_sets() {
   }
 #endif
   return sets;
+}
+
+const InstructionSet& suited(const Problem& problem, const InstructionSet& widest) {
+  static const auto sets = instruction_sets();
+  const Machine machine = narrowed_to_channels(problem, widest.machine);
+  const auto found = std::ranges::find(sets, machine, &InstructionSet::machine);
+  return machine == widest.machine || found == sets.end() ? widest : **found;
 }
 
 }  // namespace jaxpool::cpu

@@ -34,12 +34,15 @@ struct Tap {
   uint32_t offset;
 };
 
+inline constexpr int kMinSlidingTaps = kUnroll;  // so that the unrolled windows share one
+
 // Vectors of results whose windows are all alike, so that no edge is left for inner loops to test.
 struct Box {
   Loop outer, inner;
   IndexPair unrolled[kUnroll];   // from the first; some repeat if there are too few
   int32_t first_tap, tap_count;  // in the list of the pass, for `direct` and `gather_gradient`
   double divisor = 1;
+  bool slides = false;  // each unrolled window is the one before it, moved on by a tap
 };
 
 // For `scan`, the windows of one axis come in *blocks*. All windows of a block start within its
@@ -53,6 +56,22 @@ struct Window {
   int32_t result;      // where it goes along the axis
   int32_t divisor;
   int32_t copies;  // how many results from there on are the same; only a narrow scan has several
+};
+
+// For the permuted kernels, a row of results comes in *groups* of up to a vector. All taps of a
+// group lie within two vectors of a row of sources, or going backward within one. *Tables* have a
+// number for each lane, and are named by the byte at which they start.
+struct Pick {     // the two tables of one tap
+  int32_t index;  // which source each lane takes
+  int32_t label;  // all ones where a lane has the tap; for a gradient, the digit that must have won
+};
+struct LanePattern {
+  int32_t first_pick, pick_count;
+  int32_t divisors;  // a table, or -1 if there is none
+};
+struct LaneGroup : LanePattern {
+  int32_t source, readable;  // where its sources start, and how many of the row's follow
+  int32_t result, writable;  // the same; spare lanes spill onto the next group
 };
 
 // An array of elements or of partial results, and the offsets beside them if there are any.
@@ -78,14 +97,19 @@ struct Operands {
 struct Pass : Operands {
   // `direct` and `gather_gradient`
   const Tap* taps;
+  uint32_t digit_weight;  // what one tap adds to an offset, in any pass along one axis
 
   // `scan`, and `direct` if a table of windows takes the place of its boxes' outer loop
   std::span<const Block> blocks;
   const Window* windows;
   IndexPair axis_pitch;
   int64_t tap_pitch;
-  uint32_t digit_weight;  // what one tap adds to an offset
-  int plain_run;          // how many terms a sum may add before it must compensate for rounding
+  int plain_run;  // how many terms a sum may add before it must compensate for rounding
+
+  // The permuted kernels, whose `taps` are whole rows
+  std::span<const LaneGroup> groups;
+  const Pick* picks;
+  const char* lane_tables;
 
   // `narrow_scan`
   int channels;
@@ -104,10 +128,12 @@ enum Storage { kElements, kPartials };
 // The kernels of one op and dtype. Those of a pass are indexed by what it reads and what it writes.
 struct Reduction {
   LaneLayout layout;
-  Kernel direct[2][2];     // tap by tap
-  Kernel scan[2][2];       // one axis, at a cost that does not depend on the window
-  Kernel narrow_scan[2];   // the same for fewer channels than lanes
-  Kernel gather_gradient;  // the gradient of an extremum, from offsets of one byte
+  Kernel direct[2][2];           // tap by tap
+  Kernel scan[2][2];             // one axis, at a cost that does not depend on the window
+  Kernel narrow_scan[2];         // the same for fewer channels than lanes
+  Kernel gather_gradient[2][2];  // the gradient of an extremum, from offsets of one byte
+  // `direct` and `gather_gradient` along rows, if `permutes_lanes`. Only sums read partial results.
+  Kernel permuted_direct[2][2], permuted_gather_gradient;
   // Over contiguous rows, and for sums the transpose too. Null for sums of integers.
   void (*whole_rows[2])(const Operands&, int64_t rows, int64_t length, double divisor);
 
@@ -117,14 +143,24 @@ struct Reduction {
   const Reduction* ordinary;
 };
 
+// Whether kernels can divide by this, times a count of taps, through a reciprocal with no overflow.
+// Only `Conversions::divide` takes the others.
+constexpr bool is_moderate(double divisor) { return divisor >= 1 && divisor < 0x1p60; }
+
+// Element `i` of a run is divided by `factor * taps[i]`.
+struct Divisors {
+  const int32_t* taps;
+  const float* reciprocals;  // of `taps`, or null; both are readable for a vector past the end
+  double factor;
+};
+
 // Work on `count` neighbouring elements. Sums are double for float64, and otherwise float.
 struct Conversions {
   void (*widen)(const void* elements, void* sums, int64_t count);
   void (*narrow)(const void* sums, void* elements, int64_t count);
   void (*activate)(Activation, void* elements, void* offsets, int offset_bytes, int64_t count);
-  // The first two, indexed by what they read, with element `i` divided by `factor * divisors[i]`.
-  void (*divide[2])(const void* source, void* result, int64_t count, const int32_t* divisors,
-                    double factor);
+  // The first two with a division, indexed by what they read.
+  void (*divide[2])(const void* source, void* result, int64_t count, const Divisors&, Prefetcher&);
 };
 
 // Between a row for each lane, read or written from `at` on, and `count` vectors.

@@ -1,4 +1,4 @@
-// Every threshold and cost that the CPU plans depend on, with its reason. They were fitted on AMD
+// Every threshold and cost that the CPU plans depend on, with its reason. Most were fitted on AMD
 // Zen cores. None changes a maximum; some change the order of a sum, and so its last bits.
 #pragma once
 
@@ -26,7 +26,8 @@ inline constexpr int kMaxPlainShortTerms = 1024;  // of floats that are then rou
 // Choosing passes
 
 inline constexpr int kMaxDirectTaps = 32;           // more streams than a processor prefetches
-inline constexpr int64_t kMaxGatheredOffsets = 27;  // beyond it, edges make too many boxes
+inline constexpr int kMaxSlidingTaps = 9;           // the shared ones merge in one chain
+inline constexpr int64_t kMaxGatheredOffsets = 27;  // in one pass; more make too many boxes
 inline constexpr int64_t kMinVectorsToSearch = 12;  // shorter rows find offsets faster transposed
 // A long global axis is factored. With enough channels, the factor is a pass's taps; with few, it
 // is the pixels of a row, which should fill several vectors.
@@ -43,11 +44,15 @@ inline constexpr double kMinScreenedMerges = 3;  // per source; fewer do not rep
 inline constexpr int64_t kMaxShortWindow = 12;
 inline constexpr int64_t kMinPackedVectors = 3;  // fewer do not repay merging their lanes
 
+inline constexpr int64_t kLongPixel = 128;        // channels that are divided a pixel at a time
+inline constexpr int64_t kMinReciprocalUses = 8;  // or listing them is slower than dividing
+
 inline constexpr int64_t kMaxUndoubledTaps = 7;  // a second level would cost more than it saves
 inline constexpr double kLevelCost = 2;          // in taps: storing a level
 inline constexpr int64_t kDoublingBatchBytes = 10 << 10;  // two such buffers stay in the L1 cache
 inline constexpr int64_t kTransposedBatchVectors = 384;   // and so do these
-inline constexpr int kTransposedBytes = 16;               // what a transpose takes from each row
+inline constexpr int kMaxLoneRows = 2;       // permuted one at a time; unrolling would repeat them
+inline constexpr int kTransposedBytes = 16;  // what a transpose takes from each row
 
 // The prices of the cost model, in cycles for one vector
 
@@ -66,8 +71,13 @@ inline constexpr ReducerCycles kShortArgExtremum = {1.5, 2, 5};
 inline constexpr double kWindowCycles = 2;          // reading a window from a table
 inline constexpr double kScanStepCycles = 0.4;      // the loops of a scan are short
 inline constexpr double kCompareCycles = 0.7;       // loading and testing offsets
+inline constexpr double kCarryCycles = 1.5;         // keeping their other digits for the next pass
 inline constexpr double kDivideCycles = 3;          // the throughput of division
 inline constexpr double kTransposeCycles = 2.5;     // for 32 bytes
+inline constexpr double kPickLoadCycles = 1.5;      // of the sources that a permutation takes
+inline constexpr double kPermuteCycles = 0.4;       // and the permutation
+inline constexpr double kGroupCycles = 1;           // finding its tables
+inline constexpr double kSplitStoreCycles = 1.5;    // a group that does not fill its vector
 inline constexpr double kUnalignedCycles = 0.2;     // a load that may cross a cache line
 inline constexpr double kSplitLoadCycles = 0.8;     // one as wide as a line, which always does
 inline constexpr double kSpilledLevelSlowdown = 2;  // a row too long for the L1 cache
@@ -87,6 +97,8 @@ inline constexpr double kFreshByteCycles = 1;      // a byte that the system mus
 inline constexpr double kRunCycles = 250;          // finding a run, and the misses at its start
 inline constexpr double kLineCycles = 8;           // starting a scan, for each vector
 inline constexpr double kTableEntryCycles = 3;     // listing a window, which not every tile must do
+inline constexpr double kLaneTableCycles = 300;    // listing a table for the lanes of a vector
+inline constexpr double kListedGroupCycles = 50;   // finding the pattern of a permuted group
 inline constexpr double kCallCycles = 40;          // calling a kernel
 inline constexpr double kBatchCycles = 150;        // listing the rows of a transposed batch
 inline constexpr double kBoxCycles = 400;          // planning a box
@@ -110,6 +122,7 @@ inline constexpr int64_t kScatterChannels = 16;  // whole cache lines of float32
 
 inline constexpr int64_t kLongRow = 128;
 inline constexpr int64_t kLongPlane = 1024;
+inline constexpr int64_t kManyRows = 32;  // a plane of permuted rows, which unroll across it
 
 // Prefetching
 

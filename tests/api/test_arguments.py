@@ -126,6 +126,15 @@ def test_an_empty_batch_or_channel_axis(shape, backend):
         assert (y.shape[0], y.shape[-1], gradient.shape) == (shape[0], shape[-1], shape)
 
 
+@pytest.mark.parametrize("window", [2, 5, 40])
+def test_a_padded_empty_axis_has_only_empty_windows(window, backend):
+    x = np.zeros((3, 0, 80, 3), np.float32)
+    options = {"strides": (1, window), "padding": ((1, 1), (0, 0)), "backend": backend}
+    empty = np.zeros((3, 2, 80 // window, 3), np.float32)
+    np.testing.assert_array_equal(jaxpool.max_pool(x, (1, window), **options), empty - np.inf)
+    np.testing.assert_array_equal(jaxpool.avg_pool(x, (1, window), **options), empty)
+
+
 BAD_SIZES = [0, -1, (2, 0), 2**31, 2**70, (2, 2, 2, 2)]
 NOT_SIZES = [2.0, "2", True, (2, 1.5), ((2, 2), (2, 2)), np.ones(2)]
 

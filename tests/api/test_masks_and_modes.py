@@ -193,19 +193,20 @@ def test_a_mode_for_each_axis_with_a_mask(backend):
 
 
 @pytest.mark.parametrize(
-    ("windows", "dtype"),
+    ("windows", "channels", "dtype"),
     [
-        ([("wrap", 3, 1, (1, 1), 1), ("reflect", 3, 2, (1, 1), 1)], "bfloat16"),
-        ([("edge", 2, 1, (3, 0), 1), ("symmetric", 2, 1, (0, 4), 3)], "float32"),
-        ([("constant", 3, 2, (1, 1), 1), ("wrap", 2, 3, (2, 2), 1)], "float32"),
+        ([("wrap", 3, 1, (1, 1), 1), ("reflect", 3, 2, (1, 1), 1)], (), "bfloat16"),
+        ([("edge", 2, 1, (3, 0), 1), ("symmetric", 2, 1, (0, 4), 3)], (), "float32"),
+        ([("constant", 3, 2, (1, 1), 1), ("wrap", 2, 3, (2, 2), 1)], (), "float32"),
+        ([("reflect", 5, 1, (2, 2), 1), ("wrap", 7, 1, (3, 3), 1)], (32,), "float32"),
     ],
 )
-def test_large_arrays_redo_only_their_borders(backend, monkeypatch, windows, dtype):
+def test_large_arrays_redo_only_their_borders(backend, monkeypatch, windows, channels, dtype):
     monkeypatch.setattr(lowering, "_staging", lambda *_: None)  # as on a GPU
     monkeypatch.setattr(boundaries, "_MIN_ELEMENTS", 0)
     patched, calls = boundaries._patched, []
     monkeypatch.setattr(boundaries, "_patched", lambda *args: calls.append(0) or patched(*args))
-    x = tied(2, 43, 61, dtype=jnp.dtype(dtype))
+    x = tied(2, 43, 61, *channels, dtype=jnp.dtype(dtype))
     check_sliding(backend, x, None, (1, 2), windows, pools=POOLS[::4])
     assert len(calls) >= 6
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 
+import jaxpool
 from benchmarks import contenders, sweep, workloads
 from jaxpool._backends import extension
 from jaxpool._geometry import Axis
@@ -55,6 +56,19 @@ def test_the_plans_of_the_benchmark_workloads():
     if os.getenv("JAXPOOL_TEST_REPIN"):
         PINNED.write_text("\n".join(lines) + "\n")
     assert lines == PINNED.read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "dtype", "kernels"),
+    [
+        ((8, 64, 112, 112), (2, 3), "float32", ["permuted direct", "permuted gather gradient"]),
+        ((8, 512, 512, 3), (1, 2), "bfloat16", ["permuted direct", "permuted gather gradient"]),
+        ((8, 112, 112, 16), (1, 2), "bfloat16", ["direct over channels"]),
+    ],
+)
+def test_avx512_reads_strided_windows_in_place(shape, axes, dtype, kernels):
+    planned = plans(lambda x: jaxpool.max_pool(x, 2, 2, axes=axes), shape, dtype, True, 64)
+    assert [text[: len(name)] for name, (text, _) in zip(kernels, planned, strict=False)] == kernels
 
 
 def scratch_limit(x_shape, y_shape, dtype):

@@ -168,6 +168,53 @@ def test_sums_and_averages(backend, dtype, pool, divisor, seed):
                 assert_rounded_once(actual, exact, dtype)
 
 
+@pytest.mark.cpu
+@pytest.mark.parametrize("divisor", [None, 3, 49, 2.5, 1e15, 1e30, math.inf, 0.3, 1e-30, -7])
+def test_the_cpu_kernels_round_a_mean_and_its_gradient_as_a_division_does(divisor):
+    random = np.random.default_rng(0)
+    y = random.uniform(-2, 2, (4, 64, 48)) * 2.0 ** random.integers(-100, 127, (4, 64, 48))
+    y[:, :, :6] = np.inf, -np.inf, np.nan, 0, np.finfo(np.float32).max, 1
+    y = y.astype(np.float32)
+    # The windows at the ends hold 4 and 5 elements and the others 7, all zero but one.
+    x = np.zeros((4, 443, 48), np.float32)
+    x[:, :-1:7] = y
+    counts = np.float32([[4]] + [[7]] * 62 + [[5]] if divisor is None else divisor)
+
+    def both(x, dy):
+        options = {"count_include_pad": False, "divisor_override": divisor, "backend": "native"}
+        means, pull_back = jax.vjp(lambda x: jaxpool.avg_pool(x, 7, 7, ((3, 2),), **options), x)
+        return means, pull_back(dy)[0][:, :-1:7]
+
+    with np.errstate(all="ignore"):
+        expected = y / counts
+    for results in on_each_instruction_set(both, x, y):
+        for actual in results:
+            np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize(
+    ("shape", "window", "dilation"), [((2, 19, 22, 75), 7, 1), ((1, 15, 14, 16, 40), 4, 2)]
+)
+def test_a_gradient_gathered_axis_by_axis_goes_to_the_first_of_a_tie(
+    shape, window, dilation, dtype
+):
+    dims = tuple(range(1, len(shape) - 1))
+    axes = [reference.sliding(shape[dim], window, 1, "SAME", dilation, False) for dim in dims]
+    x, dy = numbers(shape, dtype, 0, (-0.0,)), numbers(shape, dtype, 1)
+    x.flat[::211] = np.nan
+
+    def gradient(x, dy):
+        options = {"dilation": dilation, "backend": "native"}
+        return jax.vjp(lambda x: jaxpool.max_pool(x, window, 1, "SAME", **options), x)[1](dy)[0]
+
+    assert "gather gradient H + gather gradient W" in str(jaxpool.explain(gradient, x, dy))
+    expected = reference.put(dy, reference.extremum(x, dims, axes)[1], dims, shape)
+    for actual in on_each_instruction_set(gradient, x, dy):
+        assert_rounded_once(actual, expected, dtype)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32"])
 @settings(max_examples=10)
 @given(pools(), st.integers(0, 99))

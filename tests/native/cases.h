@@ -132,8 +132,9 @@ inline Case random_case(Random& random, int64_t budget) {
     c.minimum = random() % 3 == 0;
     c.activation = Activation(random() % 3 ? 0 : between(random, 1, 2));
     c.rule = Divisor(is_float(c.dtype) ? random() % 3 : 0);
-    c.divisor =
-        is_float(c.dtype) && c.rule == Divisor::kConstant ? one_of(random, {1.0, 1.0, -3.5}) : 1;
+    c.divisor = is_float(c.dtype) && c.rule == Divisor::kConstant
+                    ? one_of(random, {1.0, 1.0, 2.5, -3.5})
+                    : 1;
     c.skew = random() % 10 == 0;
     return c;
   }

@@ -46,8 +46,9 @@ test::StagedBackend in_tiny_slabs(const cpu::InstructionSet& isa) {
 }
 
 // Runs the tasks backwards on a fresh thread, whose scratch shows whether the plan was truthful.
-test::Backend within_planned_scratch(const cpu::InstructionSet& isa) {
-  return [&isa](const Problem& problem) {
+test::Backend within_planned_scratch(const cpu::InstructionSet& widest) {
+  return [&widest](const Problem& problem) {
+    const cpu::InstructionSet& isa = cpu::suited(problem, widest);
     if (problem.result_elements() == 0) return;
     std::jthread([&] {
       const cpu::Plan plan = cpu::plan(problem, isa.machine);

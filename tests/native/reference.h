@@ -266,10 +266,18 @@ inline std::vector<Case> rare_cases() {
       of(1, 1, DType::kF32, {sliding(70000, 30, 1, 0, 0, 1200)}),
       of(1, 2, DType::kF32, {bins(20011, 13007)}),
       of(1, 3, DType::kF16, {bins(20011, 37)}),
+      of(2, 3, DType::kF16, {bins(20011, 3931)}),
+      of(2, 1, DType::kBF16, {bins(29004, 10514)}),
+      of(1, 1, DType::kF32, {bins(30000, 21000)}),
+      of(3, 3, DType::kF32, {sliding(0, 1, 1, 1, 1), sliding(80, 40, 40)}),
+      of(5, 1, DType::kF32, {sliding(67, 3, 2, 1, 1), sliding(131, 3, 2, 1, 0, 1, true)}),
       of(2, 1, DType::kF32, {sliding(20011, 3001, 211, 500, 700)}),
       of(1, 3, DType::kU8, {sliding(20011, 3001, 499, 500, 700)}),
       of(1, 1, DType::kF32, {sliding(290, 280, 5), sliding(262, 250, 6)}),
       of(1, 1, DType::kBF16, {sliding(40, 13, 1, 6, 6), sliding(1101, 9, 1, 4, 4)}),
+      of(1, 75, DType::kBF16, {sliding(14, 7, 1, 3, 3), sliding(17, 9, 1, 4, 4)}),
+      of(1, 40, DType::kF16,
+         {sliding(8, 5, 1, 2, 2), sliding(9, 4, 1, 3), sliding(11, 5, 1, 2, 2)}),
       of(1, 1, DType::kF64, {sliding(30, 5, 1, 2, 2), sliding(33, 4, 2), sliding(70, 9, 1, 0, 8)}),
   };
 }

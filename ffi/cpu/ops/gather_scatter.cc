@@ -176,13 +176,11 @@ class GatherScatter : public WindowJob {
     pitches[0] = pitches[kChannel] = 0;
     decoder.plan(problem, tile, pitches, kMissing, 0);
     const IndexPair origin = tile.origin(0, pitches, y_pitches_);
-    const auto corner = uint32_t(origin.source);
     auto* indices = static_cast<uint32_t*>(problem.result) + origin.result;
-    decoder.run(isa, offsets_at(origin.result), [&](int64_t at, auto* positions, int64_t count) {
-      for (int64_t i = 0; i < count; ++i) {
-        indices[at + i] = positions[i] == kMissing ? kMissing : positions[i] + corner;
-      }
-    });
+    const auto copy = [&](int64_t at, auto* positions, int64_t count) {
+      std::copy_n(positions, count, indices + at);
+    };
+    decoder.run(isa, offsets_at(origin.result), copy, uint32_t(origin.source));
   }
 
   template <class Bits>

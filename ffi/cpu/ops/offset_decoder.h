@@ -45,26 +45,27 @@ class OffsetDecoder {
     decoding_.offset_bytes = size_of(problem.offset_dtype);
     decoding_.miss = miss, decoding_.miss_spread = miss_spread;
 
-    for (auto& table : tables_) table.assign(shape_[kChannel], 0);
+    for (int t = 0; t <= kMaxAxes; ++t)
+      std::fill_n(with_room(t, shape_[kChannel]), shape_[kChannel], 0);
     for (int64_t c = 0; c < shape_[kChannel]; ++c) tables_[0][c] = uint32_t(c * pitches[kChannel]);
     span_ = std::exchange(shape_[kChannel], 1);
     for (spanned_ = kChannel; spanned_ > 0 && span_ < kShortSpan; --spanned_) {
       if (window_pitches_[spanned_ - 1] != span_) break;
       widen_span(spanned_ - 1);
     }
-    for (auto& table : tables_) table.resize(span_ + kMaxLanes);
   }
 
   // The next tile is planned afresh, whatever its signature.
   void forget() { signature_ = {}; }
 
-  // Calls visit(at, positions, count), with `at` counted from the tile's first window.
+  // Calls visit(at, positions, count), with `at` counted from the tile's first window. `corner` is
+  // added to every position that is no miss.
   template <class Visit>
-  void run(const InstructionSet& isa, const void* offsets, Visit visit) const {
+  void run(const InstructionSet& isa, const void* offsets, Visit visit, uint32_t corner = 0) const {
     alignas(64) uint32_t positions[kDecodedAtOnce + kMaxLanes];
     Decoding decoding = decoding_;
     for (Dims at{}; at[0] < shape_[0]; ++at[0]) {
-      decoding.base = uint32_t(at[0]) * image_pitch_;
+      decoding.base = corner + uint32_t(at[0]) * image_pitch_;
       for (at[1] = 0; at[1] < shape_[1]; ++at[1]) {
         for (at[2] = 0; at[2] < shape_[2]; ++at[2]) {
           for (at[3] = 0; at[3] < shape_[3]; ++at[3]) {
@@ -87,27 +88,35 @@ class OffsetDecoder {
   }
 
  private:
+  // Tables never shrink, as growing again would clear them.
+  uint32_t* with_room(int table, int64_t entries) {
+    tables_[table].resize(greater(std::ssize(tables_[table]), entries + kMaxLanes));
+    return tables_[table].data();
+  }
+
+  // The table of `dim` gets its numbers. The others only repeat.
   void widen_span(int dim) {
-    const int64_t count = std::exchange(shape_[dim], 1);
+    const int64_t count = std::exchange(shape_[dim], 1), span = span_, all = span * count;
     for (int t = 0; t <= kMaxAxes; ++t) {
+      uint32_t* table = with_room(t, all);
       if (t > 0 && t <= decoding_.first_axis) continue;  // the decoding never reads it
-      auto& table = tables_[t];
-      table.resize(span_ * count);
-      const auto added = [&](int64_t i) {
-        return t != dim ? 0 : dim == 0 ? uint32_t(i) * image_pitch_ : firsts_[dim - 1][i];
-      };
-      if (span_ == 1) {
-        for (int64_t i = count - 1, start = table[0]; i >= 0; --i)
-          table[i] = uint32_t(start) + added(i);
-        continue;
-      }
-      for (int64_t i = count - 1; i >= 0; --i) {
-        const uint32_t shift = added(i);
-        std::transform(&table[0], &table[0] + span_, &table[i * span_],
-                       [=](uint32_t entry) { return entry + shift; });
+      if (t != dim) {
+        for (int64_t done = span; done < all; done *= 2) {
+          std::copy_n(table, lesser(done, all - done), table + done);
+        }
+      } else if (dim == 0) {
+        for (int64_t i = span; i < all; ++i) table[i] = table[i - span] + image_pitch_;
+      } else if (span == 1) {
+        std::ranges::copy(firsts_[dim - 1], table);
+      } else {
+        for (const uint32_t first : firsts_[dim - 1]) {
+          // A few channels take one store, which spills onto the next pixel.
+          span <= 4 ? std::fill_n(table, 4, first) : std::fill_n(table, span, first);
+          table += span;
+        }
       }
     }
-    span_ *= count;
+    span_ = all;
   }
 
   Tile::Signature signature_;

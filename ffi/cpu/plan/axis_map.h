@@ -50,14 +50,15 @@ class AxisMap {
 
   // Calls visit(i, at(i)) for `count` results, `apart` from each other. It seldom has to divide.
   template <class Visit>
-  void for_each(int64_t first, int64_t count, int64_t apart, Visit visit) const {
+  __attribute__((always_inline)) void for_each(int64_t first, int64_t count, int64_t apart,
+                                               Visit visit) const {
     if (axis.adaptive && apart == 1) {
-      const int64_t whole = sources() / results(), part = sources() % results();
-      int64_t start = first * sources() / results(), remainder = first * sources() % results();
+      const int64_t bins = results(), whole = sources() / bins, part = sources() % bins;
+      int64_t start = first * sources() / bins, remainder = first * sources() % bins;
       for (int64_t i = first; i < first + count; ++i) {
-        const bool carries = remainder + part >= results();
+        const bool carries = remainder + part >= bins;
         const int64_t next = start + whole + carries;
-        remainder += carries ? part - results() : part;
+        remainder += carries ? part - bins : part;
         visit(i, Run{start, next + (remainder > 0) - start});
         start = next;
       }
@@ -136,6 +137,11 @@ class AxisMap {
   bool is_regular(Run results) const {
     return results.first >= regular.first &&
            results.first + results.count <= regular.first + regular.count;
+  }
+
+  // Runs of results with equal signatures differ only in where they lie.
+  std::array<int64_t, 2> signature(Run results) const {
+    return {is_regular(results) ? results.first % period() : ~results.first, results.count};
   }
 
   Axis axis;

@@ -19,6 +19,14 @@ double mean_taps(const AxisMap& map) {
   return std::min(all / double(map.results()), double(map.max_taps()));
 }
 
+// The same, less what a step saves by sliding, which it does away from the edges.
+double paid_taps(const Step& step, const AxisMap& map) {
+  if (!step.slides) return mean_taps(map);
+  const double taps = double(map.max_taps()), paid = (taps + 2 * kUnroll - 2) / kUnroll;
+  const auto sliding = double(map.regular.count / kUnroll * kUnroll);
+  return mean_taps(map) - sliding / double(map.results()) * (taps - paid);
+}
+
 // For `results` vectors that are made from `sources`, with `taps` for each.
 double pass_cycles(Method method, ReducerCycles reducer, double taps, double sources,
                    double results) {
@@ -57,6 +65,7 @@ class Estimator {
         problem_(schedule.problem),
         layout_(schedule.layout),
         maps_(axis_maps(problem_.geometry, problem_.writes_input_shape())),
+        permuted_pixels_(permuted_pixels(maps_[kLastAxis], problem_.geometry.inner, layout_.lanes)),
         bytes_(size_of(problem_.dtype)),
         offset_bytes_(problem_.has_offsets() ? size_of(problem_.offset_dtype) : 0) {
     const bool adds = problem_.op != Op::kExtremum;
@@ -90,8 +99,12 @@ class Estimator {
       const bool is_last = i + 1 == schedule_.steps.size();
       ReducerCycles reducer = reducer_cycles(problem_);
       if (i > 0) reducer.lift = 0;
+      if (step.method == Method::kGatherGradient && !is_last) {
+        reducer.merge += kCarryCycles, reducer.store *= 2;
+      }
       const TileCosts costs =
           step.method == Method::kDoubling ? doubling(step, reducer, sources, results)
+          : step.permutes_lanes            ? permuted(step, reducer, results)
           : step.transposes_rows ? transposed(step, reducer, sources, results, i == 0, is_last)
                                  : in_place(step, reducer, sources, results);
       total.cycles +=
@@ -148,8 +161,12 @@ class Estimator {
 
   // Adds the cost of listing windows or divisors, and returns the bytes of the lists.
   double add_table(TileCosts& total, const Step& step, const Dims& results) const {
-    if (step.method == Method::kDivide)
-      return double(results[3] * results[kChannel]) * sizeof(int32_t);
+    if (step.method == Method::kDivide) {
+      const int64_t row = results[3] * results[kChannel];
+      const int64_t reciprocals = lesser(row, volume(results) / kMinReciprocalUses);
+      return double(row * sizeof(int32_t) + reciprocals * sizeof(float));
+    }
+    if (step.permutes_lanes) return add_lane_tables(total, results);
     double entries = 1;
     bool is_irregular = false, tiles_are_alike = true;
     for (int a = step.first_axis; a <= step.last_axis; ++a) {
@@ -169,16 +186,51 @@ class Estimator {
     return entries * double(sizeof(Window) + sizeof(Block));
   }
 
+  int64_t groups(const Dims& results) const { return ceil_div(results[3], permuted_pixels_); }
+
+  // A thread lists each pattern once, and the groups whenever it comes to another part of the row.
+  double add_lane_tables(TileCosts& total, const Dims& results) const {
+    const AxisMap& map = maps_[kLastAxis];
+    const int64_t all = ceil_div(map.results(), permuted_pixels_);
+    const int64_t patterns = lesser(all, (map.axis.adaptive ? permuted_pixels_ : map.period()) + 3);
+    const double tables = double(patterns * 2 * map.max_taps());
+    const double share = double(volume(results)) / double(problem_.result_elements());
+    total.cycles += std::min(1.0, 2 * share) * tables * kLaneTableCycles;
+    if (results[3] < map.results()) total.cycles += double(groups(results)) * kListedGroupCycles;
+    return tables * kCacheLine + double(groups(results) * sizeof(LaneGroup));
+  }
+
+  TileCosts permuted(const Step& step, ReducerCycles reducer, const Dims& results) const {
+    double rows = 1;
+    for (int a = step.first_axis; a < kLastAxis; ++a) rows *= mean_taps(maps_[a]);
+    const double taps = rows * double(maps_[kLastAxis].max_taps());
+    const bool is_aligned = permuted_pixels_ * results[kChannel] == layout_.lanes;
+    double group = 2 * rows * kPickLoadCycles + kGroupCycles + (is_aligned ? 0 : kSplitStoreCycles);
+    if (step.method == Method::kGatherGradient) {
+      reducer.merge += 2 * kPermuteCycles;
+    } else {
+      reducer.merge += kPermuteCycles;
+      if (!adds(problem_)) group += 2 * rows * std::exchange(reducer.lift, 0);
+    }
+    const int64_t count = row_count(results);
+    const double vectors =
+        double(groups(results)) * (count <= kMaxLoneRows ? double(count) * kNarrowSlowdown
+                                                         : double(round_up(count, kUnroll)));
+    return {pass_cycles(step.method, reducer, taps, 0, vectors) + vectors * group, 0};
+  }
+
   TileCosts in_place(const Step& step, ReducerCycles reducer, const Dims& sources,
                      Dims results) const {
     double taps = 1;
-    for (int a = step.first_axis; a <= step.last_axis; ++a) taps *= mean_taps(maps_[a]);
     if (schedule_.vectorization == Vectorization::kRows && !step.pools(kLastAxis) &&
         !step.transposes_rows) {
       results[kChannel] *= std::exchange(results[3], 1);
     }
     const int64_t channels = results[kChannel];
     const bool is_narrow = channels < layout_.lanes;
+    for (int a = step.first_axis; a <= step.last_axis; ++a) {
+      taps *= is_narrow ? mean_taps(maps_[a]) : paid_taps(step, maps_[a]);
+    }
     const bool is_along_row = is_narrow && step.pools(kLastAxis);
     const bool copies = is_along_row && repeats(step, results);
     results[kChannel] = ceil_div(results[kChannel], layout_.lanes);
@@ -219,6 +271,11 @@ class Estimator {
     for (int plane = 0; plane < layout_.planes; ++plane) {
       add_transpose(costs, staged(results), result_run, is_last ? bytes_ : layout_.partial_bytes);
     }
+    if (batch * lanes < row_count(results)) {  // a tile of shorter rows may take more at once
+      const int64_t full =
+          (kTransposedBatchVectors + 2 * kUnroll) * lanes * layout_.partial_bytes * layout_.planes;
+      costs.scratch_bytes = std::max(costs.scratch_bytes, double(full));
+    }
     costs.cycles =
         (costs.cycles + kBatchCycles) * double(ceil_div(row_count(results), batch * lanes));
     return costs;
@@ -257,22 +314,23 @@ class Estimator {
   const Problem& problem_;
   const LaneLayout layout_;
   const AxisMaps maps_;
+  const int64_t permuted_pixels_;
   const int bytes_, offset_bytes_;
   double doubling_taps_ = 0, doubling_levels_ = 0;
 };
 
 }  // namespace
 
-double cycles_per_result(const Problem& problem, Method method, std::span<const AxisMap> maps,
+double cycles_per_result(const Problem& problem, const Step& step, std::span<const AxisMap> maps,
                          bool reads_elements) {
   double taps = 1, sources = 1;
   for (const AxisMap& map : maps) {
-    taps *= mean_taps(map);
+    taps *= paid_taps(step, map);
     sources *= double(map.sources()) / double(map.results());
   }
   ReducerCycles reducer = reducer_cycles(problem);
   if (!reads_elements) reducer.lift = 0;
-  return pass_cycles(method, reducer, taps, sources, 1);
+  return pass_cycles(step.method, reducer, taps, sources, 1);
 }
 
 CostModel cost_model(const Schedule& schedule) { return Estimator(schedule); }

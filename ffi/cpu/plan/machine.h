@@ -31,7 +31,20 @@ constexpr LaneLayout lane_layout(Op op, DType dtype, Machine machine) {
   const int lanes = machine.vector_bytes / lane_bytes;
   if (op == Op::kExtremum) return {lanes, lane_bytes, 1};
   if (op == Op::kExtremumOffsets) return {lanes, lane_bytes, 2};
-  return {lanes, std::max(lane_bytes, 4), 1};
+  return {lanes, std::max(lane_bytes, 4), op == Op::kScatter ? 2 : 1};
+}
+
+// Whether one instruction can fill that many lanes from two vectors in any order, as AVX-512's can.
+// AVX2 takes three, and transposing is then as fast.
+constexpr bool permutes_lanes(int lanes, Machine machine) {
+  return machine.vector_bytes == 64 && lanes <= 32;
+}
+
+// Whether such vectors of floats are divided through a reciprocal. On Intel's cores, dividing 64
+// bytes takes as long as twenty multiplications. Narrower vectors divide sooner, and have no
+// registers to spare.
+constexpr bool avoids_dividing(int lane_bytes, Machine machine) {
+  return machine.vector_bytes == 64 && lane_bytes == sizeof(float);
 }
 
 }  // namespace jaxpool::cpu

@@ -18,11 +18,6 @@ bool pools_whole_rows(const Problem& problem, Machine machine) {
          width.size >= lanes * (problem.has_offsets() ? kMinVectorsToSearch : 1);
 }
 
-bool suits_gathered_gradient(const Geometry& geometry) {
-  return geometry.offset_count() <= kMaxGatheredOffsets &&
-         std::ranges::none_of(geometry.axes, &Axis::adaptive);
-}
-
 bool has_disjoint_windows(const Geometry& geometry) {
   return std::ranges::all_of(geometry.axes, [](const Axis& axis) {
     return axis.out == 1 || (!axis.adaptive && axis.stride >= axis.extent());
@@ -84,7 +79,7 @@ GatherScatterPlan::Kernel scatter_kernel(const Problem& problem) {
 
 Plan plan_scatter(const Problem& problem, Machine machine) {
   const GatherScatterPlan scalar = plan_gather_scatter(problem, scatter_kernel(problem));
-  if (suits_gathered_gradient(problem.geometry)) {
+  if (suits_gathered_gradient(problem)) {
     const PoolingPlan vector = plan_pooling(problem, machine);
     if (vector.tiling.cycles() < scalar.tiling.cycles()) return tiled(problem, vector);
   }
@@ -158,6 +153,14 @@ Joining plan_joining(const Problem& problem, const Dims& windows) {
     if (cycles < best.cycles) best = {lag, cycles};
   }
   return best;
+}
+
+Machine narrowed_to_channels(const Problem& problem, Machine machine) {
+  const bool pools =
+      problem.op == Op::kExtremum || problem.op == Op::kExtremumOffsets || problem.op == Op::kSum;
+  const bool fills_half =
+      2 * problem.geometry.inner == lane_layout(problem.op, problem.dtype, machine).lanes;
+  return machine.vector_bytes == 64 && pools && fills_half ? Machine{32} : machine;
 }
 
 Plan plan(const Problem& problem, Machine machine) {

@@ -44,6 +44,10 @@ struct Plan {
   int64_t max_threads;
 };
 
+// The machine to plan for. Where channels fill just half of a vector of 64 bytes, one of 32 reads
+// them in place. Going backward that gains nothing, as its stores fill only half a cache line.
+Machine narrowed_to_channels(const Problem& problem, Machine machine);
+
 // The problem's result must not be empty.
 Plan plan(const Problem& problem, Machine machine);
 

@@ -12,11 +12,30 @@ bool has_adaptive_axis(const Problem& problem) {
   return std::ranges::any_of(problem.geometry.axes, &Axis::adaptive);
 }
 
+// If so, partial results are just elements.
+bool sums_in_own_dtype(const Problem& problem) {
+  return adds(problem) && size_of(problem.dtype) >= 4;
+}
+
 // How many terms each of `passes` may add in a row. Only sums that keep every digit of their
 // accumulator need short runs.
 int plain_run(const Problem& problem, int64_t passes) {
-  const bool is_sensitive = adds(problem) && is_float(problem.dtype) && size_of(problem.dtype) >= 4;
+  const bool is_sensitive = (adds(problem) || problem.op == Op::kScatter) &&
+                            size_of(problem.dtype) >= 4 && is_float(problem.dtype);
   return is_sensitive ? kMaxPlainTerms / int(passes) : kMaxPlainShortTerms;
+}
+
+bool gathers_at_once(const Problem& problem) {
+  return problem.geometry.offset_count() <= kMaxGatheredOffsets;
+}
+
+bool gathers_by_axis(const Problem& problem) {
+  const AxisMaps maps = axis_maps(problem.geometry, true);
+  const auto passes = kMaxAxes - std::ranges::count_if(problem.geometry.axes, &Axis::is_identity);
+  return passes > 1 && size_of(problem.offset_dtype) == 1 &&
+         std::ranges::all_of(maps, [&](const AxisMap& map) {
+           return map.max_taps() <= plain_run(problem, passes);
+         });
 }
 
 // The same problem without pointers, and with a constant divisor if all windows have the same one.
@@ -58,7 +77,8 @@ class Planner {
   Planner(const Problem& problem, Machine machine)
       : problem_(problem),
         layout_(lane_layout(problem.op, problem.dtype, machine)),
-        maps_(axis_maps(problem.geometry, problem.writes_input_shape())) {
+        maps_(axis_maps(problem.geometry, problem.writes_input_shape())),
+        can_permute_(permutes_lanes(layout_.lanes, machine) && suits_permuting()) {
     for (int a = kLastAxis; a >= 0; --a) {
       if (!maps_[a].axis.is_identity()) pooled_.push_back(a);
     }
@@ -78,23 +98,31 @@ class Planner {
       consider(vectorization, with_methods(steps));
     };
 
-    if (problem_.op == Op::kScatter)
-      return consider(whole, {{Method::kGatherGradient, 0, kLastAxis}});
+    const auto consider_one_pass = [&](Method method) {
+      consider(whole, {{method, 0, kLastAxis}});
+      const bool rows_are_alike = !maps_[0].axis.adaptive && !maps_[1].axis.adaptive;
+      if (can_permute_ && rows_are_alike) consider(Vectorization::kRows, {permuted(method, 0)});
+    };
+
     std::vector<Step> steps;
+    if (problem_.op == Op::kScatter) {
+      if (gathers_at_once(problem_)) consider_one_pass(Method::kGatherGradient);
+      for (const int a : pooled_) steps.insert(steps.begin(), {Method::kGatherGradient, a, a});
+      if (gathers_by_axis(problem_)) consider(whole, steps);
+      return;
+    }
     for (const int a : pooled_) steps.push_back({Method::kDirect, a, a});
     const std::vector<Step> one_pass = {{Method::kDirect, 0, kLastAxis}};
     if (steps.empty()) return consider(whole, one_pass);
-    const Geometry& geometry = problem_.geometry;
-    if (adds(problem_) &&
-        greater(geometry.in_pixels(), geometry.out_pixels()) <= kSmallImagePixels) {
+    if (has_fixed_order()) {
       steps = with_methods(steps);
       return consider(whole, suits_one_pass() && is_faster_in_one_pass(steps) ? one_pass : steps);
     }
-    if (suits_one_pass()) consider(whole, one_pass);
+    if (suits_one_pass()) consider_one_pass(Method::kDirect);
     consider_orders(whole, steps);
     if (!has_few_channels) return;
 
-    // Along the other axes, whole rows are as good as channels. The last axis has three ways.
+    // Along the other axes, whole rows are as good as channels. The last axis has four ways.
     const Step along_rows = steps[0];
     if (pooled_.size() > 1) {
       steps[0].transposes_rows = true;
@@ -105,12 +133,45 @@ class Planner {
       steps[0] = {Method::kDoubling, kLastAxis, kLastAxis};
       consider_orders(Vectorization::kRows, steps);
     }
+    if (can_permute_ && maps_[kLastAxis].max_taps() <= plain_run(problem_, std::ssize(steps))) {
+      steps[0] = permuted(Method::kDirect, kLastAxis);
+      // The kernel reads partial results only of sums, and those of short floats only going
+      // backward.
+      const bool may_come_last = sums_in_own_dtype(problem_) || problem_.op == Op::kSpread;
+      may_come_last ? consider_orders(Vectorization::kRows, steps)
+                    : consider(Vectorization::kRows, with_methods(steps));
+    }
     steps[0] = along_rows;
     steps[0].method = Method::kTable;
     consider_orders(Vectorization::kRows, steps);
   }
 
  private:
+  static Step permuted(Method method, int first_axis) {
+    return {
+        .method = method, .first_axis = first_axis, .last_axis = kLastAxis, .permutes_lanes = true};
+  }
+
+  // Whether the order of its sums must depend on the windows alone.
+  bool has_fixed_order() const {
+    const Geometry& geometry = problem_.geometry;
+    return adds(problem_) &&
+           greater(geometry.in_pixels(), geometry.out_pixels()) <= kSmallImagePixels;
+  }
+
+  bool suits_permuting() const {
+    const AxisMap& map = maps_[kLastAxis];
+    const Axis& axis = map.axis;
+    const int64_t channels = problem_.geometry.inner;
+    // In a window of only padding, a lane of an extremum would have no tap to repeat.
+    const bool has_no_empty_window =
+        axis.dilation <= axis.end() && axis.taps(0).count && axis.taps(axis.out - 1).count;
+    return channels < layout_.lanes && axis.window <= kMaxDirectTaps &&
+           greater(axis.size, axis.out) * channels < kSizeLimit &&
+           permuted_pixels(map, channels, layout_.lanes) > 0 &&
+           (has_no_empty_window || adds(problem_) || map.is_backward);
+  }
+
   bool suits_one_pass() const {
     double taps = 1;
     for (const AxisMap& map : maps_) taps *= double(map.max_taps());
@@ -120,15 +181,20 @@ class Planner {
   // Where a step is to go tap by tap, a table or a scan may do better.
   std::vector<Step> with_methods(std::vector<Step> steps) const {
     for (Step& step : steps) {
-      if (step.method == Method::kDoubling) continue;
+      if (step.method == Method::kDoubling || step.permutes_lanes) continue;
       const AxisMap& map = maps_[step.first_axis];
       const bool is_long =
           map.max_taps() > std::min(kMaxDirectTaps, plain_run(problem_, std::ssize(pooled_)));
       if (is_long || map.axis.adaptive) step.method = Method::kTable;
-      const auto cost = [&](Method method) {
-        return cycles_per_result(problem_, method, {&map, 1}, &step == &steps[0]);
+      step.slides = step.method == Method::kDirect && map.period() == 1 &&
+                    map.shift() == map.step && map.max_taps() >= kMinSlidingTaps &&
+                    map.max_taps() <= kMaxSlidingTaps && !has_fixed_order();
+      Step scan = step;
+      scan.method = Method::kScan, scan.slides = false;
+      const auto cost = [&](const Step& way) {
+        return cycles_per_result(problem_, way, {&map, 1}, &step == &steps[0]);
       };
-      if (cost(Method::kScan) < cost(step.method)) step.method = Method::kScan;
+      if (cost(scan) < cost(step)) step = scan;
     }
     return steps;
   }
@@ -138,13 +204,18 @@ class Planner {
   void place_division(Vectorization vectorization, std::vector<Step>& steps) const {
     const bool is_constant = problem_.divisor_rule == Divisor::kConstant;
     if (!adds(problem_) || (is_constant && problem_.divisor == 1)) return;
+    const bool needs_own_pass = !is_moderate(problem_.divisor);
     // A direct pass of one tap has less overhead, but needs whole vectors.
-    const bool is_direct = is_constant && vectorization != Vectorization::kRows;
+    const bool is_direct = is_constant && !needs_own_pass && vectorization != Vectorization::kRows;
     const Step division{.method = is_direct ? Method::kDirect : Method::kDivide, .divides = true};
     const Geometry& geometry = problem_.geometry;
     if (problem_.op == Op::kSpread) {
       const bool expands = geometry.in_pixels() > 2 * geometry.out_pixels();
-      if (!is_constant || expands) return void(steps.insert(steps.begin(), division));
+      const bool is_permuted = steps.size() == 1 && steps[0].permutes_lanes;
+      if (needs_own_pass || !is_constant || (expands && !is_permuted))
+        return void(steps.insert(steps.begin(), division));
+    } else if (needs_own_pass) {
+      return steps.push_back(division);
     } else if (!is_constant) {
       const bool lanes_differ = vectorization == Vectorization::kRows &&
                                 (steps.size() > 1 || steps[0].method == Method::kDoubling);
@@ -178,9 +249,9 @@ class Planner {
     for (const Step& step : steps) {
       const AxisMap& map = maps_[step.first_axis];
       pixels *= double(map.results()) / double(greater(1, map.sources()));
-      separate += pixels * cycles_per_result(problem_, step.method, {&map, 1}, &step == &steps[0]);
+      separate += pixels * cycles_per_result(problem_, step, {&map, 1}, &step == &steps[0]);
     }
-    return pixels * cycles_per_result(problem_, Method::kDirect, maps_, true) < separate;
+    return pixels * cycles_per_result(problem_, {}, maps_, true) < separate;
   }
 
   PoolingPlan planned(Vectorization vectorization, std::vector<Step> steps) const {
@@ -196,6 +267,7 @@ class Planner {
   const Problem problem_;
   const LaneLayout layout_;
   const AxisMaps maps_;
+  const bool can_permute_;
   std::vector<int> pooled_;  // from the last
 };
 
@@ -231,6 +303,10 @@ const char* name_of(Vectorization vectorization) {
 
 }  // namespace
 
+bool suits_gathered_gradient(const Problem& problem) {
+  return !has_adaptive_axis(problem) && (gathers_at_once(problem) || gathers_by_axis(problem));
+}
+
 PoolingPlan plan_pooling(const Problem& call, Machine machine) {
   const Problem problem = normalized(call);
   const int lanes = lane_layout(problem.op, problem.dtype, machine).lanes;
@@ -245,8 +321,8 @@ std::string to_string(const Schedule& schedule) {
   std::string text;
   for (const Step& step : schedule.steps) {
     text += text.empty() ? "" : " + ";
-    text += step.transposes_rows ? "transposed " : "";
-    text += name_of(step.last_axis < 0 ? Method::kDivide : step.method);
+    text += step.transposes_rows ? "transposed " : step.permutes_lanes ? "permuted " : "";
+    text += step.slides ? "sliding" : name_of(step.last_axis < 0 ? Method::kDivide : step.method);
     if (step.first_axis == step.last_axis) text += std::string(" ") + "DHW"[step.first_axis];
   }
   return text + " over " + name_of(schedule.vectorization);

@@ -25,6 +25,9 @@ struct PoolingPlan {
   bool prefetches;
 };
 
+// Whether `plan_pooling` takes this scatter.
+bool suits_gathered_gradient(const Problem& problem);
+
 // Tries the schedules that suit the problem, and returns the one with the least estimated time.
 PoolingPlan plan_pooling(const Problem& problem, Machine machine);
 

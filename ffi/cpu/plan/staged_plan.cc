@@ -96,7 +96,7 @@ std::string to_string(const StagedPlan& staged, Machine machine) {
                                                              : staged.slab(images, band));
   return "staged in " + std::to_string(staged.tasks) +
          (staged.tasks == 1 ? " slab: " : " slabs, each: ") +
-         to_string(plan(problem, machine), problem);
+         to_string(plan(problem, narrowed_to_channels(problem, machine)), problem);
 }
 
 }  // namespace jaxpool::cpu

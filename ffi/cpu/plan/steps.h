@@ -18,7 +18,7 @@ enum class Vectorization {
 };
 
 enum class Method {
-  kDirect,          // tap by tap, in boxes of alike windows; the only one that takes several axes
+  kDirect,          // tap by tap, in boxes of alike windows, along one axis or all
   kTable,           // tap by tap, from a table of windows that may all differ
   kScan,            // the same table, with overlapping windows sharing their work
   kGatherGradient,  // each element looks at the offsets of the windows that hold it
@@ -31,6 +31,8 @@ struct Step {
   Method method = Method::kDirect;
   int first_axis = 0, last_axis = -1;
   bool transposes_rows = false;  // so that each lane holds a row
+  bool permutes_lanes = false;   // so that they hold neighbouring results of a row, read in place
+  bool slides = false;  // along one axis, neighbouring windows merge the taps that they share once
   bool divides = false;
 
   bool pools(int axis) const { return axis >= first_axis && axis <= last_axis; }
@@ -96,9 +98,17 @@ inline int64_t transposed_batch(Method method, const Dims& sources, const Dims& 
   const int64_t channels = sources[kChannel], length = (sources[3] + results[3]) * channels;
   const int64_t wanted = greater(method == Method::kDirect ? 1 : ceil_div(kUnroll, channels),
                                  kTransposedBatchVectors / greater(1, length));
-  const int64_t vectors = ceil_div(row_count(results), lanes);
+  const int64_t vectors = greater(1, ceil_div(row_count(results), lanes));  // an axis may be empty
   return method == Method::kDirect ? ceil_div(vectors, ceil_div(vectors, wanted))
                                    : lesser(vectors, wanted);
+}
+
+// How many pixels of a row make one permuted group, or 0 if even one has its taps too far apart.
+inline int64_t permuted_pixels(const AxisMap& map, int64_t channels, int lanes) {
+  const int64_t reach = map.is_backward ? lanes : 2 * lanes;
+  int64_t pixels = 0;
+  while ((pixels + 1) * channels <= lanes && map.span(pixels + 1) * channels <= reach) ++pixels;
+  return pixels;
 }
 
 // A window of `window` taps, as `copies` of the window of the level before. Those of a maximum may
@@ -115,7 +125,7 @@ struct DoublingBuffer {
   DoublingBuffer(const AxisMap& map, const Dims& results, LaneLayout layout)
       : pitch(round_up((results[3] + map.axis.extent() - 1) * results[kChannel], layout.lanes)),
         rows(std::clamp<int64_t>(kDoublingBatchBytes / (pitch * layout.partial_bytes), 1,
-                                 row_count(results))),
+                                 greater(1, row_count(results)))),
         bytes(round_up((rows * pitch + (kUnroll + 1) * layout.lanes) * layout.partial_bytes,
                        kCacheLine)) {}
 

@@ -80,9 +80,7 @@ Tile Tiling::operator[](int64_t index) const {
     }
     band.sources = map.hull(band.results);
     pieces *= band.repeats;
-    const int64_t first = band.results.first;
-    tile.signature[2 * a] = map.is_regular(band.results) ? first % map.period() : ~first;
-    tile.signature[2 * a + 1] = band.results.count;
+    std::ranges::copy(map.signature(band.results), &tile.signature[2 * a]);
   }
   const int64_t per_tile = size_[0] * rules_.lanes, first = index * per_tile;
   tile.pieces = {first, std::clamp<int64_t>(pieces - first, 0, per_tile)};

@@ -34,20 +34,24 @@ class Arrays : public Reducer {
                       Reducer::kHasOffsets ? from + (source_.offsets - source_.values) : nullptr};
       return this->shifted(this->load_partial(view, at), offset);
     } else {
-      const auto bits = load_as<Lanes>(reinterpret_cast<const Bits*>(from) + at);
-      return this->shifted(this->template lift<kInOrder>(bits), offset);
+      return lifted(load_as<Lanes>(reinterpret_cast<const Bits*>(from) + at), offset);
     }
   }
 
-  JAXPOOL_INLINE void write(int64_t at, Partial value) const {
+  JAXPOOL_INLINE Partial lifted(Lanes bits, uint32_t offset) const {
+    return this->shifted(this->template lift<kInOrder>(bits), offset);
+  }
+
+  JAXPOOL_INLINE void write(int64_t at, Partial value, int lanes = kLanesOf<Lanes>) const {
     if constexpr (kWrites == kPartials) {
-      this->store_partial(result_, at, value);
+      this->store_partial(result_, at, value, lanes);
     } else {
-      store_as(reinterpret_cast<Bits*>(result_.values) + at, this->template lower<kInOrder>(value));
+      store_some(reinterpret_cast<Bits*>(result_.values) + at,
+                 this->template lower<kInOrder>(value), lanes);
       if constexpr (Reducer::kHasOffsets) {
         visit_offsets<sizeof(LaneOf<Lanes>)>(
             result_.offsets, offset_bytes_,
-            [&](auto* to) JAXPOOL_INLINE { store_as(to + at, value.offsets); });
+            [&](auto* to) JAXPOOL_INLINE { store_some(to + at, value.offsets, lanes); });
       }
     }
   }
@@ -60,10 +64,8 @@ class Arrays : public Reducer {
   int offset_bytes_;
 };
 
-// Writes `copies` of a pixel, in runs that double in length.
-__attribute__((noinline)) inline void repeat(char* to, const char* pixel, int64_t bytes,
-                                             int64_t copies) {
-  if (pixel != to) memcpy(to, pixel, bytes);
+// Makes `copies` of the pixel at `to`, itself included, in runs that double in length.
+__attribute__((noinline)) inline void repeat(char* to, int64_t bytes, int64_t copies) {
   for (int64_t done = bytes, all = bytes * copies; done < all; done *= 2) {
     memcpy(to + done, to, lesser(done, all - done));
   }
@@ -102,15 +104,12 @@ class NarrowArrays : public Reducer {
     const int offset_bytes = writes_partials_ ? Reducer::kPartialBytes : offset_bytes_;
     const View to{result_.values + at * bytes,
                   Reducer::kHasOffsets ? result_.offsets + at * offset_bytes : nullptr};
-    char values[2 * kVectorBytes], offsets[kVectorBytes];
-    store_whole(may_spill ? to : View{values, offsets}, value);
-    if (may_spill && copies == 1) [[likely]] {
+    store_lanes(to, value, may_spill ? kLanes : channels_);
+    if (copies == 1) [[likely]] {
       return;
     }
-    repeat(to.values, may_spill ? to.values : values, channels_ * bytes, copies);
-    if constexpr (Reducer::kHasOffsets) {
-      repeat(to.offsets, may_spill ? to.offsets : offsets, channels_ * offset_bytes, copies);
-    }
+    repeat(to.values, channels_ * bytes, copies);
+    if constexpr (Reducer::kHasOffsets) repeat(to.offsets, channels_ * offset_bytes, copies);
   }
 
  private:
@@ -120,13 +119,13 @@ class NarrowArrays : public Reducer {
     return load_some<Lanes>(from, count);
   }
 
-  JAXPOOL_INLINE void store_whole(View to, Partial value) const {
-    if (writes_partials_) return this->store_partial(to, 0, value);
-    store_as(reinterpret_cast<Bits*>(to.values), this->template lower<true>(value));
+  JAXPOOL_INLINE void store_lanes(View to, Partial value, int lanes) const {
+    if (writes_partials_) return this->store_partial(to, 0, value, lanes);
+    store_some(reinterpret_cast<Bits*>(to.values), this->template lower<true>(value), lanes);
     if constexpr (Reducer::kHasOffsets) {
       visit_offsets<sizeof(LaneOf<Lanes>)>(
           to.offsets, offset_bytes_,
-          [&](auto* offsets) JAXPOOL_INLINE { store_as(offsets, value.offsets); });
+          [&](auto* offsets) JAXPOOL_INLINE { store_some(offsets, value.offsets, lanes); });
     }
   }
 

@@ -7,6 +7,24 @@
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
+// Four windows of at least four taps, each one tap further on, with what they share merged once.
+template <class Reader>
+JAXPOOL_INLINE inline void reduce_sliding(const Reader& arrays, char* from, Tap step, int count,
+                                          typename Reader::Partial (&windows)[4]) {
+  const auto tap = [&](int t)
+                       JAXPOOL_INLINE { return arrays.read(from, t * step.at, t * step.offset); };
+  const auto third = tap(2), next = tap(count);
+  auto middle = tap(3);
+  for (int t = 4; t < count; ++t) middle = arrays.merge(middle, tap(t));
+  const auto early = arrays.merge(arrays.merge(tap(1), third), middle);
+  const auto late = arrays.merge(middle, arrays.merge(next, tap(count + 1)));
+  windows[0] = arrays.merge(tap(0), early);
+  windows[1] = arrays.merge(early, next);
+  windows[2] = arrays.merge(third, late);
+  windows[3] = arrays.merge(late, tap(count + 2));
+  JAXPOOL_FOR(i, 4) windows[i] = arrays.shifted(windows[i], -i * step.offset);
+}
+
 template <class Reducer, Storage kReads, Storage kWrites>
 void direct(const Pass& pass, const Box& shared_box, IndexPair origin) {
   const Arrays<Reducer, kReads, kWrites> arrays(pass);
@@ -16,7 +34,7 @@ void direct(const Pass& pass, const Box& shared_box, IndexPair origin) {
   const Block* block = pass.blocks.data();
   Prefetcher prefetcher = *pass.prefetcher;
   // A long burst of fetches would hold up the loads, so it is spread among the taps.
-  const bool fetches_by_tap = prefetcher.pace > kMaxFetchBurst && box.tap_count > 1;
+  const bool fetches_by_tap = prefetcher.pace > kMaxFetchBurst && box.tap_count > 1 && !box.slides;
   const int64_t share = fetches_by_tap ? prefetcher.pace / box.tap_count + 1 : prefetcher.pace;
   for (int64_t line = box.outer.count; line > 0; --line, origin = origin + box.outer.step) {
     IndexPair at = origin;
@@ -33,6 +51,8 @@ void direct(const Pass& pass, const Box& shared_box, IndexPair origin) {
       typename Reducer::Partial best[kUnroll];
       if (end == taps) [[unlikely]] {
         JAXPOOL_FOR(i, kUnroll) best[i] = arrays.nothing();
+      } else if (box.slides) {
+        reduce_sliding(arrays, arrays.source_at(at.source), taps[1], box.tap_count, best);
       } else {
         char* from[kUnroll];
         JAXPOOL_FOR(i, kUnroll) from[i] = arrays.source_at(at.source + box.unrolled[i].source);
@@ -43,49 +63,13 @@ void direct(const Pass& pass, const Box& shared_box, IndexPair origin) {
           JAXPOOL_FOR(i, kUnroll)
           best[i] = arrays.merge(best[i], arrays.read(from[i], tap->at, tap->offset));
         }
-        if (divisor != 1) JAXPOOL_FOR(i, kUnroll) best[i] = arrays.divided(best[i], divisor);
       }
+      if (divisor != 1 && end != taps)
+        JAXPOOL_FOR(i, kUnroll) best[i] = arrays.divided(best[i], divisor);
       JAXPOOL_FOR(i, kUnroll) arrays.write(at.result + box.unrolled[i].result, best[i]);
     }
   }
   *pass.prefetcher = prefetcher;
-}
-
-// The gradient of an extremum. Each element adds up, in order, the windows that it won.
-template <class Reducer>
-void gather_gradient(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
-  using Bits = typename Reducer::Bits;
-  using Lanes = typename Reducer::Lanes;
-  const Pass pass = shared_pass;
-  const Box box = shared_box;
-
-  const Tap* const holders = pass.taps + box.first_tap;
-  const int count = box.tap_count;
-
-  for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
-    const auto share = [&](const Tap& holder, int i) JAXPOOL_INLINE {
-      const int64_t index = at.source + holder.at + box.unrolled[i].source;
-      const auto winners =
-          load_as<Lanes>(reinterpret_cast<const uint8_t*>(pass.source.offsets) + index);
-      const auto bits = load_as<Lanes>(reinterpret_cast<const Bits*>(pass.source.values) + index);
-      return winners == LaneOf<Lanes>(holder.offset) ? bits : Lanes{};
-    };
-    pass.prefetcher->step();
-    auto* result = reinterpret_cast<Bits*>(pass.result.values) + at.result;
-    if (count <= 1) {
-      JAXPOOL_FOR(i, kUnroll) {
-        store_as(result + box.unrolled[i].result, count ? share(holders[0], i) : Lanes{});
-      }
-      return;
-    }
-    typename Reducer::Partial totals[kUnroll];
-    JAXPOOL_FOR(i, kUnroll) totals[i] = Reducer::lift(share(holders[0], i));
-    for (int t = 1; t < count; ++t) {
-      JAXPOOL_FOR(i, kUnroll)
-      totals[i] = Reducer::merge(totals[i], Reducer::lift(share(holders[t], i)));
-    }
-    JAXPOOL_FOR(i, kUnroll) store_as(result + box.unrolled[i].result, Reducer::lower(totals[i]));
-  });
 }
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

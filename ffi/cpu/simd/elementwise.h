@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "cpu/kernels.h"
+#include "cpu/simd/division.h"
 #include "cpu/simd/formats.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
@@ -30,23 +31,34 @@ struct Converter {
   }
 
   template <Storage kReads>
-  static void divide(const void* source, void* result, int64_t count, const int32_t* divisors,
-                     double factor) {
+  static void divide(const void* source, void* result, int64_t count,
+                     const Divisors& shared_divisors, Prefetcher& shared_prefetcher) {
+    const Divisors divisors = shared_divisors;
+    const Number factor = Number(divisors.factor), reciprocal = 1 / factor;
+    const auto divided = [&](Vec<Number> sums, int64_t i) JAXPOOL_INLINE {
+      const auto numbers = [](auto v)
+                               JAXPOOL_INLINE { return __builtin_convertvector(v, Vec<Number>); };
+      const auto by = numbers(load<Vec<int32_t, kLanes>>(divisors.taps + i)) * factor;
+      if (!divisors.reciprocals) return sums / by;
+      return quotient(sums, by,
+                      numbers(load<Vec<float, kLanes>>(divisors.reciprocals + i)) * reciprocal);
+    };
+    Prefetcher prefetcher = shared_prefetcher;
     // Arrays of fewer elements aside, the last vector overlaps the one before it.
     for (int64_t next = 0; next < count; next += kLanes) {
+      if (next % (kUnroll * kLanes) == 0) prefetcher.step();
       const int64_t i = greater(0, lesser(next, count - kLanes));
-      const auto taps = load<Vec<int32_t, kLanes>>(divisors + i);
-      const auto divisor = __builtin_convertvector(taps, Vec<Number>) * Number(factor);
       if constexpr (kReads == kElements) {
         const auto bits = load_some<Vec<Word>>(static_cast<const Bits*>(source) + i, count - i);
-        store_some(static_cast<Word*>(result) + i, Vec<Word>(Format::widen(bits) / divisor),
+        store_some(static_cast<Word*>(result) + i, Vec<Word>(divided(Format::widen(bits), i)),
                    count - i);
       } else {
         const auto sums = load_some<Vec<Word>>(static_cast<const Word*>(source) + i, count - i);
-        store_some(static_cast<Bits*>(result) + i, Format::narrow(Vec<Number>(sums) / divisor),
+        store_some(static_cast<Bits*>(result) + i, Format::narrow(divided(Vec<Number>(sums), i)),
                    count - i);
       }
     }
+    shared_prefetcher = prefetcher;
   }
 
   static void activate(Activation activation, void* elements, void* offsets, int offset_bytes,

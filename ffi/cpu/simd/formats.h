@@ -37,6 +37,9 @@ struct Short {
   using Word = uint32_t;
   using Number = float;
 
+  static JAXPOOL_INLINE void split_pair(Vec<uint16_t> lanes, Vec<int32_t> (&pair)[2]) {
+    pair[0] = Vec<int32_t>(Words(lanes) & 0xffff), pair[1] = Vec<int32_t>(Words(lanes) >> 16);
+  }
   static JAXPOOL_INLINE void widen_pair(Vec<uint16_t> bits, Floats (&pair)[2]) {
     pair[0] = Format::widen(Words(bits) & 0xffff), pair[1] = Format::widen(Words(bits) >> 16);
   }
@@ -112,6 +115,10 @@ struct Float16 : Short<Float16, uint16_t> {
   static JAXPOOL_INLINE Floats widen(Words bits) { return up(resize<uint16_t>(bits)); }
   static JAXPOOL_INLINE Words narrow(Floats numbers) { return resize<uint32_t>(down(numbers)); }
 
+  static JAXPOOL_INLINE void split_pair(Vec<uint16_t> lanes, Vec<int32_t> (&pair)[2]) {
+    pair[0] = Vec<int32_t>(resize<uint32_t>(half<0>(lanes)));
+    pair[1] = Vec<int32_t>(resize<uint32_t>(half<1>(lanes)));
+  }
   static JAXPOOL_INLINE void widen_pair(Vec<uint16_t> bits, Floats (&pair)[2]) {
     pair[0] = up(half<0>(bits)), pair[1] = up(half<1>(bits));
   }

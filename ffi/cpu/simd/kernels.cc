@@ -3,6 +3,8 @@
 
 #include "cpu/simd/direct.h"
 #include "cpu/simd/elementwise.h"
+#include "cpu/simd/gather_gradient.h"
+#include "cpu/simd/permute.h"
 #include "cpu/simd/positions.h"
 #include "cpu/simd/regions.h"
 #include "cpu/simd/rows.h"
@@ -16,6 +18,17 @@
 namespace jaxpool::cpu::JAXPOOL_ISA {
 namespace {
 
+template <class R>
+constexpr bool kPermutes = permutes_lanes(kLanesOf<typename R::Lanes>, {kVectorBytes});
+
+template <class R, Storage kReads, Storage kWrites>
+constexpr Kernel kPermutedDirect = []() -> Kernel {
+  if constexpr (kPermutes<R> && (kReads == kElements || R::kAdds)) {
+    return permuted_direct<R, kReads, kWrites>;
+  }
+  return nullptr;
+}();
+
 // Each kernel takes long to compile, so reducers share those that would be the same. `Inner` has
 // the same partial results as `R`. `kOwn` is what partial results are taken for.
 template <class R, class Inner = R, Storage kOwn = kPartials>
@@ -27,6 +40,10 @@ constexpr Reduction kReduction = {
              {scan<R, kOwn, kElements>, scan<Inner, kOwn, kOwn>}},
     .narrow_scan = {narrow_scan<R, kElements>, narrow_scan<R, kPartials>},
     .gather_gradient = {},
+    .permuted_direct = {{kPermutedDirect<R, kElements, kElements>,
+                         kPermutedDirect<R, kElements, kOwn>},
+                        {kPermutedDirect<R, kOwn, kElements>, kPermutedDirect<Inner, kOwn, kOwn>}},
+    .permuted_gather_gradient = {},
     .whole_rows = {},
     .is_ordinary = {},
     .ordinary = {},
@@ -46,7 +63,14 @@ constexpr Reduction kSum = [] {
 template <class Format>
 constexpr Reduction kFloatSum = [] {
   Reduction sum = kSum<Format>;
-  sum.gather_gradient = gather_gradient<Sum<Format>>;
+  using Inner = std::conditional_t<Sum<Format>::kParts == 1, Sum<Format>, Sum<BFloat16>>;
+  sum.gather_gradient[kElements][kElements] = gather_gradient<Sum<Format>, kElements, kElements>;
+  sum.gather_gradient[kElements][kPartials] = gather_gradient<Sum<Format>, kElements, kPartials>;
+  sum.gather_gradient[kPartials][kElements] = gather_gradient<Sum<Format>, kPartials, kElements>;
+  sum.gather_gradient[kPartials][kPartials] = gather_gradient<Inner, kPartials, kPartials>;
+  if constexpr (kPermutes<Sum<Format>>) {
+    sum.permuted_gather_gradient = permuted_gather_gradient<Sum<Format>>;
+  }
   sum.whole_rows[0] = RowSums<Format>::sum;
   sum.whole_rows[1] = RowSums<Format>::spread;
   return sum;

@@ -1,17 +1,18 @@
 // What is computed over a window, apart from how a kernel walks it. A reducer provides
 //   Bits, Lanes                an element as stored, and a vector of them as loaded
 //   lift(lanes), lower(partial)    from elements to a Partial and back
-//   load_partial(view, at), store_partial(view, at, partial)
+//   load_partial(view, at), store_partial(view, at, partial, lanes)
 //   nothing()                  the Partial of an empty window
 //   merge(earlier, later)
 //   shifted(partial, by)       the same Partial with its offsets moved
-//   divided(partial, divisor)
+//   divided(partial, divisor)  for a divisor that `is_moderate`
 // `lift` and `lower` may permute lanes, unless they are asked to keep them in order.
 #pragma once
 
 #include <limits>
 
 #include "cpu/kernels.h"
+#include "cpu/simd/division.h"
 #include "cpu/simd/formats.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
@@ -153,10 +154,11 @@ struct Extremum : Order {
   using Order::Order;
   using typename Order::Lanes;
   using Partial = typename Order::Keys;
-  static constexpr bool kHasOffsets = false, kRounds = false;
+  static constexpr bool kHasOffsets = false, kAdds = false, kRounds = false;
   static constexpr bool kIsOrderFree = Order::kTiesAreEqual;
   static constexpr int kPartialBytes = sizeof(LaneOf<Lanes>);
 
+  static JAXPOOL_INLINE Partial of_keys(Partial keys) { return keys; }
   template <bool kInOrder = false>
   JAXPOOL_INLINE Partial lift(Lanes bits) const {
     return this->template encode<false>(bits);
@@ -169,8 +171,9 @@ struct Extremum : Order {
   static JAXPOOL_INLINE Partial load_partial(View view, int64_t at) {
     return load<Partial>(view.values + at * kPartialBytes);
   }
-  static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial) {
-    store(view.values + at * kPartialBytes, partial);
+  static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial,
+                                           int lanes = kMaxLanes) {
+    store_some(reinterpret_cast<LaneOf<Lanes>*>(view.values) + at, Lanes(partial), lanes);
   }
 
   JAXPOOL_INLINE Partial nothing() const { return this->lowest(); }
@@ -186,7 +189,7 @@ template <class Order>
 struct ArgExtremum : Order {
   using Order::Order;
   using typename Order::Keys, typename Order::Lanes;
-  static constexpr bool kHasOffsets = true, kRounds = false, kIsOrderFree = false;
+  static constexpr bool kHasOffsets = true, kAdds = false, kRounds = false, kIsOrderFree = false;
   static constexpr int kPartialBytes = sizeof(LaneOf<Lanes>);
 
   struct Partial {
@@ -194,9 +197,10 @@ struct ArgExtremum : Order {
     Lanes offsets;
   };
 
+  static JAXPOOL_INLINE Partial of_keys(Keys keys) { return {keys, Lanes{}}; }
   template <bool kInOrder = false>
   JAXPOOL_INLINE Partial lift(Lanes bits) const {
-    return {this->template encode<true>(bits), Lanes{}};
+    return of_keys(this->template encode<true>(bits));
   }
   template <bool kInOrder = false>
   JAXPOOL_INLINE Lanes lower(Partial partial) const {
@@ -207,13 +211,15 @@ struct ArgExtremum : Order {
     return {load<Keys>(view.values + at * kPartialBytes),
             load<Lanes>(view.offsets + at * kPartialBytes)};
   }
-  static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial) {
-    store(view.values + at * kPartialBytes, partial.keys);
-    store(view.offsets + at * kPartialBytes, partial.offsets);
+  static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial,
+                                           int lanes = kMaxLanes) {
+    store_some(reinterpret_cast<LaneOf<Lanes>*>(view.values) + at, Lanes(partial.keys), lanes);
+    store_some(reinterpret_cast<LaneOf<Lanes>*>(view.offsets) + at, partial.offsets, lanes);
   }
 
   JAXPOOL_INLINE Partial nothing() const { return {this->lowest(), ~Lanes{}}; }
   JAXPOOL_INLINE Partial merge(Partial earlier, Partial later) const {
+    later.keys = computed_once(later.keys);
     const auto wins = this->beats(later.keys, earlier.keys);
     return {wins ? later.keys : earlier.keys, wins ? later.offsets : earlier.offsets};
   }
@@ -229,7 +235,8 @@ struct Sum {
   using Number = typename Format::Number;
   static constexpr int kParts = sizeof(Bits) < 4 ? 2 : 1;
   using Lanes = Vec<Unsigned<sizeof(Number) / kParts>>;
-  static constexpr bool kHasOffsets = false, kRounds = std::is_floating_point_v<Number>;
+  static constexpr bool kHasOffsets = false, kAdds = true,
+                        kRounds = std::is_floating_point_v<Number>;
   static constexpr bool kIsOrderFree = true;
   static constexpr int kPartialBytes = sizeof(Number);
 
@@ -270,10 +277,14 @@ struct Sum {
     }
     return partial;
   }
-  static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial) {
+  static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial,
+                                           int lanes = kMaxLanes) {
+    using Word = Unsigned<sizeof(Number)>;
     JAXPOOL_UNROLL
     for (int i = 0; i < kParts; ++i) {
-      store(view.values + at * kPartialBytes + i * kVectorBytes, partial.totals[i]);
+      const int first = i * kLanesOf<Vec<Word>>;
+      store_some(reinterpret_cast<Word*>(view.values) + at + first, Vec<Word>(partial.totals[i]),
+                 greater(0, lanes - first));
     }
   }
 
@@ -285,11 +296,31 @@ struct Sum {
   }
   static JAXPOOL_INLINE Partial shifted(Partial partial, uint32_t) { return partial; }
 
-  // A true division, so that the mean of equal values is that value.
   static JAXPOOL_INLINE Partial divided(Partial partial, double divisor) {
     if constexpr (kRounds) {
       JAXPOOL_UNROLL
-      for (int i = 0; i < kParts; ++i) partial.totals[i] /= Number(divisor);
+      for (int i = 0; i < kParts; ++i) partial.totals[i] = quotient(partial.totals[i], divisor);
+    }
+    return partial;
+  }
+
+  // A small integer for each lane, placed as `lift` places lanes when it does not keep their order.
+  using Integers = Vec<std::make_signed_t<typename Format::Word>>;
+  static JAXPOOL_INLINE void split(Lanes integers, Integers (&parts)[kParts]) {
+    if constexpr (kParts == 1) {
+      parts[0] = Integers(integers);
+    } else {
+      Format::split_pair(integers, parts);
+    }
+  }
+
+  // `divided`, with a further factor for each lane.
+  static JAXPOOL_INLINE Partial divided(Partial partial, double divisor, Lanes factors) {
+    Integers parts[kParts];
+    split(factors, parts);
+    JAXPOOL_UNROLL
+    for (int i = 0; i < kParts; ++i) {
+      partial.totals[i] /= __builtin_convertvector(parts[i], Vec<Number>) * Number(divisor);
     }
     return partial;
   }

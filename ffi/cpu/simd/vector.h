@@ -59,6 +59,15 @@ JAXPOOL_INLINE inline void store(void* address, V vector) {
   memcpy(address, &vector, sizeof vector);
 }
 
+// The same vector, held in a register. GCC would compute it again for each use under a mask.
+template <class V>
+JAXPOOL_INLINE inline V computed_once(V v) {
+#ifdef __AVX512F__
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
 template <int kWhich, class V>
 JAXPOOL_INLINE inline Vec<LaneOf<V>, kLanesOf<V> / 2> half(V v) {
 #ifdef __AVX2__
@@ -70,6 +79,12 @@ JAXPOOL_INLINE inline Vec<LaneOf<V>, kLanesOf<V> / 2> half(V v) {
   return [&]<size_t... i>(std::index_sequence<i...>) JAXPOOL_INLINE {
     return __builtin_shufflevector(v, v, (kWhich * sizeof...(i) + i)...);
   }(std::make_index_sequence<kLanesOf<V> / 2>());
+}
+
+// `total + term` in the lanes that a comparison has chosen. Without masks, a blend costs more.
+template <class Chosen, class V>
+JAXPOOL_INLINE inline V add_where(Chosen chosen, V total, V term) {
+  return sizeof(V) == 64 ? (chosen ? total + term : total) : total + (chosen ? term : V{});
 }
 
 // Adds `recent` to `total`, and returns what rounding left out (Dekker's Fast2Sum). An infinite sum
@@ -94,7 +109,13 @@ JAXPOOL_INLINE inline V all_merged(V v, Merge merge) {
 template <class V>
 JAXPOOL_INLINE inline Vec<LaneOf<V>, 2 * kLanesOf<V>> concatenate(V low, V high) {
   using Result = Vec<LaneOf<V>, 2 * kLanesOf<V>>;
-  // GCC would load the high half into a register first.
+  // GCC would load the high half into a register first, or take a permutation of three steps.
+#ifdef __AVX512F__
+  if constexpr (sizeof(V) == 32) {
+    const __m512i wide = _mm512_castsi256_si512(__m256i(low));
+    return Result(_mm512_maskz_inserti64x4(0xff, wide, __m256i(high), 1));
+  }
+#endif
 #ifdef __AVX2__
   if constexpr (sizeof(V) == 16) return Result(_mm256_set_m128i(__m128i(high), __m128i(low)));
 #endif
@@ -156,6 +177,12 @@ JAXPOOL_INLINE inline Vec<To, kLanesOf<V>> resize(V v) {
 template <class V>
 JAXPOOL_INLINE inline Vec<uint16_t, 2 * kLanesOf<V>> pack(V low, V high) {
   using Result = Vec<uint16_t, 2 * kLanesOf<V>>;
+#ifdef __AVX512BW__
+  if constexpr (sizeof(V) == 64) {
+    const auto mixed = Vec<uint64_t>(_mm512_packus_epi32(__m512i(low), __m512i(high)));
+    return Result(__builtin_shufflevector(mixed, mixed, 0, 2, 4, 6, 1, 3, 5, 7));
+  }
+#endif
 #ifdef __AVX2__
   if constexpr (sizeof(V) == 32) {
     return Result(_mm256_permute4x64_epi64(_mm256_packus_epi32(__m256i(low), __m256i(high)), 0xd8));
@@ -178,15 +205,41 @@ JAXPOOL_INLINE inline void store_as(Element* address, V vector) {
   store(address, resize<Element>(vector));
 }
 
-// The same for the end of a run, where only `count` elements may be left.
+// The first `bytes` of a vector, which are fewer than all. Nothing after them is touched.
+template <class V>
+JAXPOOL_INLINE inline V load_first(const void* address, int64_t bytes) {
+#ifdef __AVX512BW__
+  const uint64_t mask = (uint64_t{1} << bytes) - 1;
+  if constexpr (sizeof(V) == 64) return V(_mm512_maskz_loadu_epi8(mask, address));
+  if constexpr (sizeof(V) == 32) return V(_mm256_maskz_loadu_epi8(__mmask32(mask), address));
+  if constexpr (sizeof(V) == 16) return V(_mm_maskz_loadu_epi8(__mmask16(mask), address));
+#endif
+  char padded[sizeof(V)] = {};
+  memcpy(padded, address, size_t(bytes));
+  return load<V>(padded);
+}
+
+template <class V>
+JAXPOOL_INLINE inline void store_first(void* address, V v, int64_t bytes) {
+#ifdef __AVX512BW__
+  const uint64_t mask = (uint64_t{1} << bytes) - 1;
+  if constexpr (sizeof(V) == 64) return _mm512_mask_storeu_epi8(address, mask, __m512i(v));
+  if constexpr (sizeof(V) == 32)
+    return _mm256_mask_storeu_epi8(address, __mmask32(mask), __m256i(v));
+  if constexpr (sizeof(V) == 16) return _mm_mask_storeu_epi8(address, __mmask16(mask), __m128i(v));
+#endif
+  char whole[sizeof(V)];
+  store(whole, v);
+  memcpy(address, whole, size_t(bytes));
+}
+
+// `load_as` and `store_as` for the end of a run, where only `count` elements may be left.
 template <class V, class Element>
 JAXPOOL_INLINE inline V load_some(const Element* address, int64_t count) {
   if (count >= kLanesOf<V>) [[likely]] {
     return load_as<V>(address);
   }
-  Element padded[kLanesOf<V>] = {};
-  memcpy(padded, address, size_t(count) * sizeof(Element));
-  return load_as<V>(padded);
+  return resize<LaneOf<V>>(load_first<Vec<Element, kLanesOf<V>>>(address, count * sizeof(Element)));
 }
 
 template <class Element, class V>
@@ -194,9 +247,7 @@ JAXPOOL_INLINE inline void store_some(Element* address, V vector, int64_t count)
   if (count >= kLanesOf<V>) [[likely]] {
     return store_as(address, vector);
   }
-  Element padded[kLanesOf<V>];
-  store_as(padded, vector);
-  memcpy(address, padded, size_t(count) * sizeof(Element));
+  store_first(address, resize<Element>(vector), count * sizeof(Element));
 }
 
 // Moves the 32-bit lanes that a comparison has chosen to the front. The rest is left undefined.

@@ -72,13 +72,19 @@ void PassPlan::segment_axis(int a) {
   }
 }
 
-// The last vector overlaps the one before it.
+// The last vector overlaps the one before it. A gradient's partial results have their lanes in no
+// order, so there it takes a place of its own.
 void PassPlan::segment_channels() {
   const int lanes = kernels_->layout.lanes;
   const int64_t channels = spec_.shape[kChannel], last = greater(0, channels - lanes);
   auto& segments = segments_[kChannel];
   if (channels >= lanes) segments.push_back({{}, {channels / lanes, {lanes, lanes}}, {}});
-  if (channels % lanes != 0) segments.push_back({{last, last}, {}, {}});
+  const auto place = [&](Storage storage) {
+    const bool is_apart = spec_.method == Method::kGatherGradient && storage == kPartials;
+    return is_apart ? channels / lanes * lanes : last;
+  };
+  if (channels % lanes != 0)
+    segments.push_back({{place(spec_.reads), place(spec_.writes)}, {}, {}});
 }
 
 // Dilated windows are listed phase by phase, so that those which share taps come together.
@@ -87,26 +93,38 @@ void PassPlan::list_windows(int a) {
   const AxisMap& map = *role.map;
   const int64_t size = spec_.shape[a + 1], longest = max_block(spec_.method, map, size);
   const int64_t phases = longest > 1 ? map.phases() : 1;
+  const int64_t channels = spec_.shape[kChannel];
+  const bool has_adjacent_results = spec_.result_pitches[a + 1] == channels;
+  const bool repeats =
+      is_narrow_ && longest == 1 && has_adjacent_results && repeats_results(map, size);
+  int64_t listed = repeats ? 0 : size;
+  for (int64_t i = 0; repeats && i < size; i += map.identical_from(role.first_result + i)) ++listed;
+  if (std::ssize(windows_) < listed) windows_.resize(listed), blocks_.resize(listed);
+
+  // Listing can take as long as a narrow pass, so what its stores might alias is copied first.
+  const PassAxis where = role;
+  const bool divides = spec_.divisor_rule != Divisor::kConstant;
+  const int64_t step = map.step;
+  Window* window = windows_.data();
+  Block* block = blocks_.data();
   int64_t steps = 0;  // one for each window, and for each further tap of a block's first
   int64_t block_first = 0, block_taps = 0;
   const auto add = [&](int64_t i, Run taps, int64_t copies = 1) __attribute__((always_inline)) {
     int64_t first = taps.first - block_first;
-    if (map.step > 1) first /= map.step;
+    if (step > 1) first /= step;
     if (longest > 1 && taps.count > 0 && first < block_taps && block_taps > 0 &&
-        blocks_.back().window_count < longest) {
-      ++blocks_.back().window_count, ++steps;
+        block[-1].window_count < longest) {
+      ++block[-1].window_count, ++steps;
     } else {
       block_first = taps.first, block_taps = taps.count, first = 0;
       steps += greater(1, taps.count);
-      blocks_.push_back({int32_t(taps.count ? taps.first - role.first_source : 0), 1});
+      *block++ = {int32_t(taps.count ? taps.first - where.first_source : 0), 1};
     }
-    windows_.push_back({int32_t(first), int32_t(first + taps.count), int32_t(i - role.first_result),
-                        spec_.divisor_of(a, i, taps.count), int32_t(copies)});
+    *window++ = {int32_t(first), int32_t(first + taps.count), int32_t(i - where.first_result),
+                 divides ? spec_.divisor_of(a, i, taps.count) : 1, int32_t(copies)};
   };
-  const int64_t channels = spec_.shape[kChannel];
-  const bool has_adjacent_results = spec_.result_pitches[a + 1] == channels;
-  if (is_narrow_ && longest == 1 && has_adjacent_results && repeats_results(map, size)) {
-    for (int64_t i = role.first_result, end = i + size; i < end; i += windows_.back().copies) {
+  if (repeats) {
+    for (int64_t i = role.first_result, end = i + size; i < end; i += window[-1].copies) {
       add(i, map.at(i), lesser(end - i, map.identical_from(i)));
     }
   } else {
@@ -114,10 +132,11 @@ void PassPlan::list_windows(int a) {
       map.for_each(role.first_result + phase, ceil_div(size - phase, phases), phases, add);
     }
   }
+  pass_.blocks = {blocks_.data(), block}, pass_.windows = windows_.data();
 
   const LaneLayout layout = kernels_->layout;
   pass_.axis_pitch = spec_.loop(a + 1).step;
-  pass_.tap_pitch = tap_pitches_[a], pass_.digit_weight = digit_weights_[a];
+  pass_.tap_pitch = tap_pitches_[a];
   pass_.plain_run = spec_.plain_run;
   pass_.channels = int(lesser(spec_.shape[kChannel], layout.lanes));
   pass_.taps_per_vector = pass_.tap_pitch == channels ? layout.lanes / pass_.channels : 1;
@@ -178,17 +197,24 @@ void PassPlan::add_boxes(LocatedBox like, Loops loops, bool shares_nest) {
   for (int dim = kDims - 2; dim >= 0 && loops[unrolled].count < unroll; --dim) {
     if (loops[dim].count > loops[unrolled].count) unrolled = dim;
   }
+  LocatedBox located = like;
+  if (spec_.slides && !is_narrow_ && like.box.tap_count >= kMinSlidingTaps) {
+    const auto sliding = std::ranges::find_if(loops, [&](const Loop& loop) {
+      return loop.count >= kUnroll && loop.step.source == taps_[like.box.first_tap + 1].at;
+    });
+    located.box.slides = sliding != loops.end();
+    if (located.box.slides) unrolled = int(sliding - loops.begin());
+  }
   const auto [count, step] = loops[unrolled];
   const int64_t groups = greater(1, count / unroll);
 
-  LocatedBox located = like;
   for (int i = 0; i < unroll; ++i) located.box.unrolled[i] = step * lesser(i, count - 1);
   Loops rest = loops;
   rest[unrolled] = {groups, step * unroll};
   if (groups == 1) std::rotate(rest.begin(), rest.begin() + unrolled, rest.begin() + unrolled + 1);
-  if (is_direct_ && !windows_.empty()) {  // the table's axis has left the first loop unused
+  if (is_direct_ && pass_.windows) {  // the table's axis has left the first loop unused
     std::shift_left(rest.begin(), rest.end() - 1, 1);
-    rest[kDims - 2] = {std::ssize(windows_), {}};
+    rest[kDims - 2] = {std::ssize(pass_.blocks), {}};
   }
   located.box.outer = rest[kDims - 2], located.box.inner = rest[kDims - 1];
   if (!shares_nest) {
@@ -210,12 +236,11 @@ void PassPlan::add_boxes(LocatedBox like, Loops loops, bool shares_nest) {
 void PassPlan::plan(const Kernels& kernels, const PassSpec& spec) {
   spec_ = spec, kernels_ = &kernels.reduction, pass_ = {}, scratch_bytes_ = prefetch_steps_ = 0;
   for (auto& segments : segments_) segments.clear();
-  blocks_.clear(), windows_.clear(), taps_.clear(), tap_lists_.clear(), boxes_.clear(),
-      nests_.clear();
+  taps_.clear(), tap_lists_.clear(), boxes_.clear(), nests_.clear();
   if (volume(spec.shape) == 0) return;
 
   const int lanes = kernels_->layout.lanes;
-  is_narrow_ = spec.shape[kChannel] < lanes;
+  is_narrow_ = spec.shape[kChannel] < lanes && !spec.permutes_lanes;
   if (is_narrow_ && spec.method != Method::kScan) spec_.method = Method::kTable;
   const bool uses_table = spec_.method == Method::kTable || spec_.method == Method::kScan;
   const auto has_long_windows = [&](const PassAxis& axis) {
@@ -232,9 +257,14 @@ void PassPlan::plan(const Kernels& kernels, const PassSpec& spec) {
     const AxisMap& map = *spec.axes[a].map;
     tap_pitches_[a] = map.max_taps() > 1 ? map.step * spec.source_pitches[a + 1] : 0;
     digit_weights_[a] = std::exchange(weight, weight * uint32_t(map.axis.radix()));
+    if (spec.axes[a].pools) pass_.digit_weight = digit_weights_[a];
     if (uses_table && spec.axes[a].pools) {
       segments_[a + 1].emplace_back().taps.count = int32_t(map.max_taps());
       list_windows(a);
+    } else if (spec.permutes_lanes && a == kLastAxis) {  // the kernel walks each row by itself
+      segments_[a + 1].emplace_back();
+      permutations_.plan(kernels, spec);
+      prefetch_steps_ = ceil_div(row_count(spec.shape), kUnroll) * permutations_.group_count();
     } else {
       segment_axis(a);
     }
@@ -247,9 +277,13 @@ void PassPlan::plan(const Kernels& kernels, const PassSpec& spec) {
     const int64_t results = spec.shape[a + 1];
     return axis.pools ? greater(results, axis.map->span(results)) : results;
   };
-  const bool by_row = !uses_table && spec.shape[3] * spec.shape[kChannel] >= kLongRow * lanes;
+  const bool slides_down = spec.slides && !spec.axes[kLastAxis].pools;
+  const bool by_row = !uses_table && !slides_down && !spec.permutes_lanes &&
+                      spec.shape[3] * spec.shape[kChannel] >= kLongRow * lanes;
   const bool by_plane =
-      !uses_table && !by_row && extent(1) * extent(2) * spec.shape[kChannel] >= kLongPlane * lanes;
+      spec.permutes_lanes ? spec.shape[2] >= kManyRows
+                          : !uses_table && !by_row && !slides_down &&
+                                extent(1) * extent(2) * spec.shape[kChannel] >= kLongPlane * lanes;
   for (const Segment& d : segments_[1]) {
     if (by_plane) nests_.push_back({{images, d.loop, {}}, boxes_.size(), 0});
     for (const Segment& h : segments_[2]) {
@@ -268,16 +302,23 @@ void PassPlan::plan(const Kernels& kernels, const PassSpec& spec) {
   }
 }
 
+Kernel PassPlan::kernel(const Reduction& reduction) const {
+  if (spec_.method == Method::kGatherGradient) {
+    return spec_.permutes_lanes ? reduction.permuted_gather_gradient
+                                : reduction.gather_gradient[spec_.reads][spec_.writes];
+  }
+  if (spec_.permutes_lanes) return reduction.permuted_direct[spec_.reads][spec_.writes];
+  if (is_narrow_) return reduction.narrow_scan[spec_.reads];
+  return (is_direct_ ? reduction.direct : reduction.scan)[spec_.reads][spec_.writes];
+}
+
 void PassPlan::run(const Operands& operands) const {
+  if (nests_.empty()) return;
   Pass pass = pass_;
   static_cast<Operands&>(pass) = operands;
   pass.taps = taps_.data();
-  pass.blocks = blocks_, pass.windows = windows_.empty() ? nullptr : windows_.data();
-  const Kernel kernel = is_narrow_   ? operands.reduction->narrow_scan[spec_.reads]
-                        : is_direct_ ? operands.reduction->direct[spec_.reads][spec_.writes]
-                        : spec_.method == Method::kGatherGradient
-                            ? operands.reduction->gather_gradient
-                            : operands.reduction->scan[spec_.reads][spec_.writes];
+  if (spec_.permutes_lanes) permutations_.lend_to(pass);
+  const Kernel run_box = kernel(*operands.reduction);
   for (const LoopNest& nest : nests_) {
     const auto& [a, b, c] = nest.loops;
     for (int64_t i = 0; i < a.count; ++i) {
@@ -286,7 +327,7 @@ void PassPlan::run(const Operands& operands) const {
           const IndexPair at = a.step * i + b.step * j + c.step * k;
           for (size_t n = 0; n < nest.box_count; ++n) {
             const LocatedBox& located = boxes_[nest.first_box + n];
-            kernel(pass, located.box, at + located.at);
+            run_box(pass, located.box, at + located.at);
           }
         }
       }

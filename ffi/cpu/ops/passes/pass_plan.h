@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/ops/passes/pass_spec.h"
+#include "cpu/ops/passes/row_permutations.h"
 
 namespace jaxpool::cpu {
 
@@ -50,6 +51,7 @@ class PassPlan {
   void list_windows(int axis);
   void list_taps(Box& box, TapShape shape);
   void add_boxes(LocatedBox like, Loops loops, bool shares_nest);
+  Kernel kernel(const Reduction& reduction) const;
 
   PassSpec spec_;
   const Reduction* kernels_;
@@ -62,6 +64,7 @@ class PassPlan {
   std::vector<Segment> segments_[kDims];
   std::vector<Block> blocks_;
   std::vector<Window> windows_;
+  RowPermutations permutations_;
   std::vector<Tap> taps_;
   std::vector<std::pair<TapShape, int32_t>> tap_lists_;
   std::vector<LocatedBox> boxes_;

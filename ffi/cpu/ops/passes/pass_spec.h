@@ -14,6 +14,7 @@ struct PassAxis {
 
 struct PassSpec {
   Method method;
+  bool permutes_lanes, slides;
   Storage reads, writes;
   Dims source_shape, shape;  // the latter of the result
   Dims source_pitches, result_pitches;

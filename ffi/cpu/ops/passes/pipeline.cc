@@ -77,7 +77,8 @@ void Pipeline::plan(const PipelineInputs& inputs, const Tile& tile) {
     // sources.
     const bool divides_sources = step.last_axis < 0 && problem.writes_input_shape();
     PassSpec spec{};
-    spec.method = step.method, spec.plain_run = schedule.plain_run;
+    spec.method = step.method, spec.permutes_lanes = step.permutes_lanes;
+    spec.slides = step.slides, spec.plain_run = schedule.plain_run;
     spec.reads = i == 0 ? kElements : kPartials, spec.writes = is_last ? kElements : kPartials;
     if (step.divides) spec.divisor_rule = problem.divisor_rule, spec.divisor = problem.divisor;
     spec.source_shape = shape, spec.source_pitches = pitches;
