@@ -212,6 +212,17 @@ def upstream(ctx: Context, value: Any, ends: Container[str]) -> Iterator[Operati
             queue.extend(op.operands)
 
 
+def before_widening(ctx: Context, value: Any) -> tuple[Context, ir.Value] | None:
+    """If the only operand was converted from bytes: the context that has those, and the bytes."""
+    if isinstance(value.owner, ir.Block) or value.owner.operation.name != "stablehlo.convert":
+        return None
+    source = value.owner.operation.operands[0]
+    if dtype := {"i8": np.int8, "ui8": np.uint8}.get(str(source.type.element_type)):
+        x: Any = ctx.avals_in[0]
+        return ctx.replace(avals_in=[x.update(dtype=np.dtype(dtype), weak_type=False)]), source
+    return None
+
+
 def argument_shapes(ctx: Context) -> list[tuple[int, ...]]:
     """Those of the whole program."""
     main = ctx.module_context.module.body.operations[0]

@@ -79,7 +79,7 @@ enum class Op : uint8_t {
   kExtremum,         // the maximum or minimum of each window
   kExtremumOffsets,  // the same, and where in the window it lies
   kGather,           // the element that each offset names, or 0
-  kScatter,          // the transpose of kGather
+  kScatter,          // the transpose of kGather, for offsets that an extremum gave
   kSum,              // the sum of each window, divided
   kSpread,           // the transpose of kSum
   kLocate,           // the pixel that each offset names, or -1
@@ -106,7 +106,9 @@ constexpr const Operation<Op>& operation(Op op) { return row_of(kWindowOps, op);
 
 // The family of windows with a mask or padding modes, on the CPU. See staged.h, also for the
 // operands that may follow these.
-enum class StagedOp : uint8_t { kExtremum, kExtremumOffsets, kScatter, kSum, kSpread };
+enum class StagedOp : uint8_t { kExtremum, kExtremumOffsets, kScatter, kSum, kSpread, kByteSum };
+
+inline constexpr BufferSpec kBytes{};  // int8 or uint8, shaped like `x`, which count as values
 
 // clang-format off
 inline constexpr Operation<StagedOp> kStagedOps[] = {
@@ -116,6 +118,7 @@ inline constexpr Operation<StagedOp> kStagedOps[] = {
   {StagedOp::kScatter,         "jaxpool_staged_scatter",          {kY, kOffsets}, {kX},           Direction::kBackward, kFloatDTypes},
   {StagedOp::kSum,             "jaxpool_staged_sum",              {kX},           {kY},           Direction::kForward,  kSummableDTypes, true},
   {StagedOp::kSpread,          "jaxpool_staged_spread",           {kY},           {kX},           Direction::kBackward, kFloatDTypes},
+  {StagedOp::kByteSum,         "jaxpool_staged_byte_sum",         {kBytes},       {kY},           Direction::kForward,  {DType::kF32, DType::kI32}, true},
 };
 // clang-format on
 

@@ -1,6 +1,7 @@
 #include "common/staged.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace jaxpool {
 namespace {
@@ -14,6 +15,7 @@ Op plain_op(StagedOp op) {
     case StagedOp::kScatter:
       return Op::kScatter;
     case StagedOp::kSum:
+    case StagedOp::kByteSum:
       return Op::kSum;
     case StagedOp::kSpread:
       return Op::kSpread;
@@ -75,11 +77,24 @@ void read_mask(StagedProblem& problem, const StagedFamily::Attributes& attribute
   problem.per_window = extras[1].data;
 }
 
+StagedProblem describe_byte_sum(const StagedFamily::Attributes& attributes,
+                                std::span<const Buffer> operands, std::span<const Buffer> results) {
+  check_buffers(operation(StagedOp::kByteSum), operands, results);
+  Buffer widened = operands[0];
+  const DType given = std::exchange(widened.dtype, results[0].dtype);
+  require(given == DType::kI8 || given == DType::kU8, "the operand must be int8 or uint8");
+  StagedProblem problem{StagedOp::kByteSum,
+                        check_call(Op::kSum, attributes, {&widened, 1}, results), given};
+  read_modes(problem, attributes);
+  return problem;
+}
+
 }  // namespace
 
 StagedProblem StagedFamily::describe(StagedOp op, const Attributes& attributes,
                                      std::span<const Buffer> operands,
                                      std::span<const Buffer> results) {
+  if (op == StagedOp::kByteSum) return describe_byte_sum(attributes, operands, results);
   const size_t plain_count = std::min(operation(op).operands.size(), operands.size());
   StagedProblem problem{op,
                         check_call(plain_op(op), attributes, operands.first(plain_count), results)};

@@ -6,6 +6,8 @@
 //   per window   shaped like y. For kExtremumOffsets, the offset of each window's first valid
 //                element. For kSum and kSpread, if given, each one's divisor, in the type of a sum
 // Both may have size 1 along all the channels, and along the last axes of the batch.
+//
+// A sum of bytes is staged too, with no mask, so that they are widened in the cache.
 #pragma once
 
 #include "common/problem.h"
@@ -17,6 +19,7 @@ enum class PaddingMode : int64_t { kConstant, kWrap, kReflect, kSymmetric, kEdge
 struct StagedProblem {
   StagedOp op;
   Problem plain;  // the same call with no mask and constant padding; its geometry is not simplified
+  DType source_dtype = plain.dtype;
   PaddingMode modes[kMaxAxes] = {};
   bool has_mask = false, has_per_window = false;
   const uint8_t* mask = nullptr;

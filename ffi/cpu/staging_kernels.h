@@ -32,9 +32,10 @@ struct MaskedImage {
 
 struct StagingKernels {
   using Kernel = void (*)(const Transfer&);
-  Kernel copy;    // takes no divisors
-  Kernel widen;   // to the type of a sum. Null for integers
-  Kernel narrow;  // and back
+  Kernel copy;           // takes no divisors
+  Kernel widen;          // to the type of a sum. Null for integers
+  Kernel narrow;         // and back
+  Kernel from_bytes[2];  // unsigned and signed. Null but for float32 and int32
   // Wherever a value has the bits `fill`, its offset becomes that of its pixel in `firsts`.
   void (*settle_ties)(const void* values, uint64_t fill, void* offsets, const void* firsts,
                       int offset_bytes, int64_t pixels, int64_t channels);

@@ -86,6 +86,8 @@ def backward(
         yield lax.slice_in_dim(dx, 0, reach, axis=dim), 0
         yield lax.slice_in_dim(dx, -reach, None, axis=dim), axis.size - reach
 
+    # At the borders and at the cut, a scatter gets offsets that no forward pass could give. Those
+    # spoil only the lines that their windows reach, which are replaced or dropped.
     if not _suits_strips(geometry, dy):
         return pool(geometry, dy, *offsets)
     return _patched(

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,12 @@ from jaxpool._backends import choose, kernels, site
 from jaxpool._backends.choose import Choice, Runner
 from jaxpool._core import sharding
 from jaxpool._geometry import Geometry
+
+# In elements. The kernels widen bytes a slab at a time, and one thread takes a slab, so it must be
+# small. For a small call or small images, staging costs more than XLA's copy.
+_MAX_WIDENED_SLAB = 1 << 19
+_MIN_WIDENED_CALL = 1 << 16
+_MIN_WIDENED_IMAGE = 1 << 8
 
 
 class Lowered(NamedTuple):
@@ -37,6 +44,13 @@ def lower(primitive: Any, ctx: _jax.Context, *operands: Any, **params: Any) -> A
         bound = functools.partial(function, **params, **more)
         return _jax.lower_traced(bound, ctx, operands, primitive.multiple_results)
 
+    if primitive.from_bytes and (
+        found := _bytes_to_read(ctx, operands, backend, params["geometry"])
+    ):
+        narrow_ctx, source, choice = found
+        y: Any = ctx.avals_out[0]
+        bound = functools.partial(primitive.from_bytes, dtype=y.dtype, backend=choice, **params)
+        return _jax.lower_traced(bound, narrow_ctx, [source], multiple_results=False)
     if primitive.expand or (primitive.with_modes and params["geometry"].has_modes):
         if staging := primitive.staged and _staging(ctx, operands, backend, params["geometry"]):
             return traced(primitive.staged, backend=staging)
@@ -84,6 +98,22 @@ def _staging(ctx: _jax.Context, operands: Any, backend: Any, geometry: Geometry)
         for dim, axis in zip(geometry.dims, geometry.axes, strict=True)
     )
     return choice if can_stage else None
+
+
+def _bytes_to_read(
+    ctx: _jax.Context, operands: Any, backend: Any, geometry: Geometry
+) -> tuple[_jax.Context, Any, Choice] | None:
+    """The bytes that the operand was widened from, if the CPU's kernels can spare XLA that copy."""
+    x: Any = ctx.avals_in[0]
+    found = x.dtype.name in ("float32", "int32") and _jax.before_widening(ctx, operands[0])
+    if not found or not (choice := _staging(ctx, operands, backend, geometry)):
+        return None
+    axis, line = geometry.axes[0], math.prod(x.shape[geometry.dims[0] + 1 :])
+    # See `StagedPlan`: a band is four halos tall, and fewer than two bands are one.
+    band = 2 * max(axis.extent, axis.stride, 4 * (axis.extent - axis.stride))
+    slab = line * (axis.size if axis.adaptive else min(axis.size, band))
+    is_large = x.size >= _MIN_WIDENED_CALL and line * axis.size >= _MIN_WIDENED_IMAGE
+    return (*found, choice) if is_large and slab <= _MAX_WIDENED_SLAB else None
 
 
 def _with_axes_moved(

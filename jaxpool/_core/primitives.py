@@ -49,6 +49,10 @@ def values_and_offsets(
     return [y, y.update(dtype=geometry.offset_dtype, weak_type=False)]
 
 
+def _widened_output(x: ShapedArray, *, dtype: np.dtype, **params: Any) -> ShapedArray:
+    return like_output(x, **params).update(dtype=dtype)
+
+
 def _extremum_offsets_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     y, offsets = extremum_with_offsets(*primals, **params)
     dy = gather_p.bind(*tangents, offsets, geometry=params["geometry"], backend=params["backend"])
@@ -107,7 +111,8 @@ gather_p: Pool = Pool(
     per_shard=per_shard.with_input_halos,
     with_modes=boundaries.forward,
 )
-# y, offsets -> zeros like x, with each y added where its offset points
+# y, offsets -> zeros like x, with each y added where its offset points. The offsets must be an
+# extremum's: kernels take windows that overlap to agree on their winners.
 scatter_p: Pool = Pool(
     "scatter",
     shape=like_input,
@@ -129,6 +134,7 @@ sum_p: Pool = Pool(
     per_shard=per_shard.with_input_halos,
     with_modes=boundaries.forward,
     staged=staged("sum", like_output),
+    from_bytes=staged("byte_sum", _widened_output),
     adds=True,
 )
 # y -> for each element of x, the sum of y over its divisor in the windows that hold it

@@ -52,7 +52,7 @@ def _spread_masks(
     return batch_rank, tuple(sharding.with_mask(x, m)[1] for m in spread)
 
 
-def _call(geometry: Geometry, batch_rank: int, **params: Any) -> kernels.Call:
+def _call(geometry: Geometry, batch_rank: int, dtype: Any = None, **params: Any) -> kernels.Call:
     modes = np.array([PADDING_MODES.index(axis.mode) for axis in geometry.axes], np.int64)
     return kernels.Call(
         batch_rank, kernels.window_call(geometry, **params).attributes | {"modes": modes}

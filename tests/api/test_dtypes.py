@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from programs import assert_same, compiled, kernels, run
 
 import jaxpool
 
@@ -95,3 +96,33 @@ def test_complex_inputs(backend):
             result_dtype(name, arguments, "complex64")
     with pytest.raises(TypeError, match="avg_pool: activation must be None"):
         jaxpool.avg_pool(z, 2, activation="relu", **where)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("shape", [(1, 300, 701, 3), (300, 19, 14, 1), (4, 20, 30, 35)])
+def test_the_cpu_kernels_read_bytes_with_no_wide_copy(dtype, shape):
+    x = np.random.default_rng(0).integers(0, 256, shape, np.uint8).view(dtype)
+
+    def pools(backend, x):
+        return [
+            jaxpool.avg_pool(x, 5, 4, "SAME", False, backend=backend),
+            jaxpool.avg_pool(x, 3, 2, 1, padding_mode="reflect", backend=backend),
+            jaxpool.sum_pool(x.astype(np.int32), 3, 3, activation="relu", backend=backend),
+        ]
+
+    executable = compiled(functools.partial(pools, "native"), x)
+    assert set(kernels(executable)) == {"staged_byte_sum"}
+    assert executable.memory_analysis().temp_size_in_bytes < x.nbytes
+    assert_same(executable(x), run(functools.partial(pools, "xla"), x), 1e-6)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("shape", "window", "stride"),
+    [((1, 1024, 2000, 1), 131, 1), ((1, 2000, 2000, 1), 2, (2000, 2)), ((40000, 4, 1), 2, 1)],
+)
+def test_bytes_are_not_staged_in_huge_slabs_or_tiny_images(shape, window, stride):
+    x = jax.ShapeDtypeStruct(shape, np.uint8)
+    pool = jax.jit(lambda x: jaxpool.avg_pool(x, window, stride, backend="native"))
+    assert "@jaxpool_sum" in pool.lower(x).as_text()

@@ -64,7 +64,7 @@ CALLS = [
 
 
 def test_the_target_names_never_change():
-    staged = "extremum", "extremum_offsets", "scatter", "sum", "spread"
+    staged = "extremum", "extremum_offsets", "scatter", "sum", "spread", "byte_sum"
     regions = "align", "spread", "maximum", "maximum_indices", "gather", "scatter"
     assert set(extension.cpu.handlers()) == {
         *(f"jaxpool_{call.target}" for call in CALLS),

@@ -17,7 +17,7 @@ class StagedChecker {
   StagedChecker(Random& random, StagedOp op, DType dtype)
       : problem_(shapes(random, op, dtype)),
         geometry_(problem_.plain.geometry),
-        x_(dtype, geometry_.in_elements()),
+        x_(problem_.source_dtype, geometry_.in_elements()),
         y_(dtype, geometry_.out_elements()),
         offsets_(problem_.plain.offset_dtype, y_.size),
         mask_(DType::kU8, shared_size(geometry_.in_pixels())),
@@ -67,10 +67,11 @@ class StagedChecker {
   };
 
   static StagedProblem shapes(Random& random, StagedOp op, DType dtype) {
-    constexpr Op kPlain[] = {Op::kExtremum, Op::kExtremumOffsets, Op::kScatter, Op::kSum,
-                             Op::kSpread};
+    constexpr Op kPlain[] = {Op::kExtremum, Op::kExtremumOffsets, Op::kScatter,
+                             Op::kSum,      Op::kSpread,          Op::kSum};
     StagedProblem problem{
         op, {.op = kPlain[int(op)], .geometry = {}, .dtype = dtype, .minimum = bool(random() % 2)}};
+    if (op == StagedOp::kByteSum) problem.source_dtype = one_of(random, {DType::kI8, DType::kU8});
     Geometry& geometry = problem.plain.geometry;
     problem.images_per_mask = one_of(random, {1, 1, 5});
     geometry.outer = problem.images_per_mask * between(random, 1, 2);
@@ -90,7 +91,7 @@ class StagedChecker {
       if (is_global) axis = {axis.size, 1, axis.size};
     }
     problem.plain.offset_dtype = offset_type_for(geometry.offset_count());
-    problem.has_mask = op != StagedOp::kScatter && random() % 4;
+    problem.has_mask = op != StagedOp::kScatter && op != StagedOp::kByteSum && random() % 4;
     problem.mask_has_channels = geometry.inner == 1 || random() % 3 == 0;
     const bool may_divide = op >= StagedOp::kSum && is_float(dtype);
     problem.has_per_window =

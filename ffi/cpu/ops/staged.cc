@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "cpu/instruction_sets.h"
 #include "cpu/ops/jobs.h"
 #include "cpu/ops/slab_layout.h"
 #include "cpu/runtime/huge_pages.h"
@@ -58,6 +59,7 @@ class Staged : public Job {
         isa_(isa),
         kernels_(isa.staging_kernels(plain_.dtype)),
         bytes_(size_of(plain_.dtype)),
+        source_bytes_(size_of(problem.source_dtype)),
         slab_bytes_(size_of(plan.whole.dtype)),
         inner_(plain_.geometry.inner),
         divides_(problem.has_per_window && plain_.op != Op::kExtremumOffsets),
@@ -86,13 +88,17 @@ class Staged : public Job {
   void run_forward(const Slab& slab, State& state) const {
     const SlabLayout layout(problem_, plan_, slab);
     char* elements = state.elements.reserve(layout.pixels() * inner_ * slab_bytes_);
+    const auto stage = problem_.op == StagedOp::kByteSum
+                           ? kernels_.from_bytes[problem_.source_dtype == DType::kI8]
+                       : converts_ ? kernels_.widen
+                                   : kernels_.copy;
     layout.for_each_block(slab.elements, [&](const SlabLayout::Block& block) {
       Transfer copy = masked(block);
-      copy.from = advanced(plain_.source, block.in_array * inner_, bytes_);
+      copy.from = advanced(plain_.source, block.in_array * inner_, source_bytes_);
       copy.to = advanced(elements, block.in_slab * inner_, slab_bytes_);
       copy.from_pitch = block.array_pitch * inner_;
       copy.to_pitch = block.slab_pitch * inner_;
-      (converts_ ? kernels_.widen : kernels_.copy)(copy);
+      stage(copy);
     });
 
     const Run windows = window_pixels(slab);
@@ -166,7 +172,8 @@ class Staged : public Job {
     auto call = std::ranges::find(state.calls, problem, &State::PlainCall::problem);
     if (call == state.calls.end()) {
       if (std::ssize(state.calls) == kCachedPlans) state.calls.clear();
-      auto job = make_job(cached_plan(problem, isa_.machine), problem, isa_);
+      const InstructionSet& isa = suited(problem, isa_);
+      auto job = make_job(cached_plan(problem, isa.machine), problem, isa);
       auto worker = job->worker();
       call = state.calls.insert(state.calls.end(), {problem, std::move(job), std::move(worker)});
     }
@@ -181,17 +188,17 @@ class Staged : public Job {
     const Run read_next{read.first + read.count, read.count};
     const int64_t tasks = call->job->task_count();
     for (int64_t task = 0; task < tasks; ++task) {
-      call->job->upcoming[0] = share_to_fetch(plain_.result, written, task, tasks);
-      call->job->upcoming[1] = share_to_fetch(plain_.source, read_next, task, tasks);
+      call->job->upcoming[0] = share_to_fetch(plain_.result, bytes_, written, task, tasks);
+      call->job->upcoming[1] = share_to_fetch(plain_.source, source_bytes_, read_next, task, tasks);
       call->worker->run(task);
     }
   }
 
-  Prefetcher::Bytes share_to_fetch(const void* array, Run pixels, int64_t task,
+  Prefetcher::Bytes share_to_fetch(const void* array, int bytes, Run pixels, int64_t task,
                                    int64_t tasks) const {
     if (!plan_.prefetches) return {};
-    const int64_t share = lesser(pixels.count * inner_ * bytes_, kMaxFetchedBytes) / tasks;
-    const uintptr_t first = uintptr_t(array) + pixels.first * inner_ * bytes_ + task * share;
+    const int64_t share = lesser(pixels.count * inner_ * bytes, kMaxFetchedBytes) / tasks;
+    const uintptr_t first = uintptr_t(array) + pixels.first * inner_ * bytes + task * share;
     return {first, first + share};
   }
 
@@ -299,7 +306,7 @@ class Staged : public Job {
   const Problem& plain_;
   const InstructionSet& isa_;
   const StagingKernels& kernels_;
-  const int bytes_, slab_bytes_;
+  const int bytes_, source_bytes_, slab_bytes_;
   const int64_t inner_;
   const bool divides_, converts_;
   const uint64_t fill_;

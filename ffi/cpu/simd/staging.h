@@ -11,7 +11,7 @@ template <class From, class To>
 void transfer(const Transfer& shared) {
   using Word = typename From::Word;
   using Bits = Vec<Word>;
-  using Number = typename From::Number;
+  using Number = typename To::Number;
   constexpr int kLanes = kLanesOf<Bits>;
   constexpr bool kDivides = std::is_floating_point_v<Number>;
   const Transfer run = shared;
@@ -27,7 +27,7 @@ void transfer(const Transfer& shared) {
     const auto read = [&](int64_t i, int64_t count) JAXPOOL_INLINE {
       fetch_ahead(from + i);
       fetch_ahead(to + i);
-      return From::widen(load_some<Bits>(from + i, count));
+      return __builtin_convertvector(From::widen(load_some<Bits>(from + i, count)), Vec<Number>);
     };
     const auto copy = [&](int64_t first, int64_t length) JAXPOOL_INLINE {
       if (std::is_same_v<From, To> && length == 1)
@@ -99,6 +99,7 @@ constexpr StagingKernels staging_kernels_of() {
   StagingKernels kernels{transfer<Plain, Plain>,
                          nullptr,
                          nullptr,
+                         {},
                          settle_ties<typename Format::Bits>,
                          nullptr,
                          nullptr};
@@ -107,6 +108,10 @@ constexpr StagingKernels staging_kernels_of() {
     kernels.narrow = transfer<Native<typename Format::Number>, Format>;
     kernels.sum_valid = MaskedSums<Format>::sum;
     kernels.spread_to_valid = MaskedSums<Format>::spread;
+  }
+  if constexpr (sizeof(typename Format::Bits) == 4) {
+    kernels.from_bytes[0] = transfer<Byte<uint8_t>, Format>;
+    kernels.from_bytes[1] = transfer<Byte<int8_t>, Format>;
   }
   return kernels;
 }
