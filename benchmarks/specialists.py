@@ -67,6 +67,20 @@ def _blur(shape: tuple[int, ...], dtype: str, size: int) -> Match:
     return Match(f"OpenCV blur {size}x{size}", "cv2", shape, dtype, ours, theirs)
 
 
+def _box_means(shape: tuple[int, ...], size: int) -> Match:
+    """The same from bytes to float32, which is what `avg_pool` returns for them."""
+
+    def theirs(x: np.ndarray) -> Callable[[], np.ndarray]:
+        cv2 = _opencv()
+        window, border = (size, size), cv2.BORDER_CONSTANT
+        return functools.partial(cv2.boxFilter, x, cv2.CV_32F, window, borderType=border)
+
+    def ours(x: jax.Array) -> jax.Array:
+        return jaxpool.avg_pool(x, (size, size), 1, "SAME", axes=(0, 1))
+
+    return Match(f"OpenCV boxFilter {size}x{size} to float32", "cv2", shape, "uint8", ours, theirs)
+
+
 def _resize(shape: tuple[int, ...], dtype: str, factor: int) -> Match:
     height, width = shape[0] // factor, shape[1] // factor
 
@@ -125,6 +139,7 @@ MATCHES = (
     _blur(_HD, "float32", 51),
     _blur(_HD_RGB, "float32", 15),
     _blur(_HD_RGB, "uint8", 5),
+    _box_means(_HD_RGB, 5),
     _resize(_HD_RGB, "float32", 2),
     _resize(_HD_RGB, "uint8", 4),
     _moving("max", (10**6,), 1000),
