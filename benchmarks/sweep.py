@@ -60,6 +60,7 @@ HARD_CASES = (
     Case("max_pool", (16, 96, 340, 24), ((2, 4), (2, 4)), backward=True),
     Case("max_pool", (1, 1024, 1024, 1), (301, 1, "SAME"), backward=True),
     Case("global_max_pool", (1, 1080, 1920, 3), (), dtype="uint8"),
+    Case("global_max_pool", (4, 256, 256, 32), (), dtype="bfloat16", backward=True),
     Case("global_max_pool", (256, 512, 7, 7), (), {"axes": (2, 3)}),
 )
 

@@ -87,8 +87,8 @@ void require_dtypes(const Problem& problem) {
               problem.offset_dtype == offset_type_for(problem.geometry.offset_count()),
           "offsets must be the narrowest of uint8, uint16 and uint32 that holds them");
   require(problem.op != Op::kExtremumOffsets || problem.offset_dtype != DType::kU32 ||
-              size_of(problem.dtype) >= 4,
-          "uint32 offsets need values of at least 32 bits");
+              size_of(problem.dtype) >= 2,
+          "uint32 offsets need values of at least 16 bits");
 }
 
 }  // namespace

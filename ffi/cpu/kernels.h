@@ -203,7 +203,7 @@ struct WaitingTerms {
 struct InstructionSet {
   const char* name;
   Machine machine;
-  const Reduction& (*reduction)(Op, DType);
+  const Reduction& (*reduction)(const Problem&);
   const Conversions& (*conversions)(DType);
   Transposes (*transposes)(int element_bytes, int lanes);
   // `positions` needs room for a vector past its end.

@@ -126,7 +126,7 @@ def extremum(
             )
             return primitives.narrowed(y, x.dtype)
         # A fused activation would erase the offsets of the winners that it flattens.
-        y, offsets = family.extremum_with_offsets(
+        y, offsets = family.extremum_offsets_p.bind(
             carried, *valid, minimum=minimum, activation=None, **params
         )
         located = primitives.locate_p.bind(offsets, **params)

@@ -44,6 +44,8 @@ def lower(primitive: Any, ctx: _jax.Context, *operands: Any, **params: Any) -> A
         bound = functools.partial(function, **params, **more)
         return _jax.lower_traced(bound, ctx, operands, primitive.multiple_results)
 
+    if primitive.widened and _is_too_narrow(ctx):
+        return traced(functools.partial(primitive.widened, primitive), backend=backend)
     if primitive.from_bytes and (
         found := _bytes_to_read(ctx, operands, backend, params["geometry"])
     ):
@@ -83,6 +85,14 @@ def lower(primitive: Any, ctx: _jax.Context, *operands: Any, **params: Any) -> A
         return primitive.xla(x, *others, **params, style=choice.style)
 
     return traced(on_xla)
+
+
+def _is_too_narrow(ctx: _jax.Context) -> bool:
+    """Whether the values must be widened first, for vectors to keep an offset beside each."""
+    types: Any = ctx.avals_out
+    value_bytes, offset_bytes = (x.dtype.itemsize for x in types)
+    narrowest = 2 if _jax.platforms(ctx) == ("cpu",) else 4  # the CPU's kernels widen as they load
+    return offset_bytes == 4 and value_bytes < narrowest
 
 
 def _staging(ctx: _jax.Context, operands: Any, backend: Any, geometry: Geometry) -> Choice | None:

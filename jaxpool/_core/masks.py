@@ -39,7 +39,7 @@ def _extremum(x: jax.Array, mask: jax.Array, **params: Any) -> jax.Array:
 
 def _first_valid(mask: jax.Array, geometry: Geometry, backend: str, **_: Any) -> jax.Array:
     """The offset of each window's first valid element, or else that of no winner."""
-    is_any, first = primitives.extremum_with_offsets(
+    is_any, first = primitives.extremum_offsets_p.bind(
         mask.astype(np.uint8), geometry=geometry, backend=backend, minimum=False, activation=None
     )
     return filled(first, is_any > 0, np.iinfo(first.dtype).max)
@@ -69,12 +69,8 @@ def _spread(dy: jax.Array, mask: jax.Array, *divisors: jax.Array, **params: Any)
     return filled(primitives.spread_p.bind(shares, **params).astype(dy.dtype), mask)
 
 
-def extremum_with_offsets(x: jax.Array, mask: jax.Array, **params: Any) -> Any:
-    return primitives.extremum_with_offsets(x, mask, primitive=extremum_offsets_p, **params)
-
-
 def _extremum_offsets_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    y, offsets = extremum_with_offsets(*primals, **params)
+    y, offsets = extremum_offsets_p.bind(*primals, **params)
     windows = {"geometry": params["geometry"], "backend": params["backend"]}
     dy = primitives.gather_p.bind(_jax.dense(tangents[0]), offsets, **windows)
     return (y, offsets), (dy, _jax.zero_tangent(offsets))
@@ -102,6 +98,7 @@ extremum_offsets_p: Pool = _masked(
     jvp=_extremum_offsets_jvp,
     expand=_extremum_offsets,
     staged=_staged_extremum_offsets,
+    widened=primitives.with_wide_values,
     multiple_results=True,
 )
 # x, mask, [divisors] -> the sum of each window's valid elements, divided

@@ -30,6 +30,7 @@ class Pool(Primitive):
         expand: The same result from other primitives, in place of the rules above.
         staged: The same on the CPU's kernels, in place of either of those two.
         from_bytes: The same again from int8 or uint8, which it widens to `dtype` as it goes.
+        widened: `(primitive, *operands)`, where values are too narrow for their offsets.
         jvp: `(primals, tangents) -> (results, tangents)`. Left out, the primitive is linear.
         transpose: `(cotangent, *other operands) -> cotangent`, wherever it is linear. A list
             of cotangents makes that many leading operands linear.
@@ -52,6 +53,7 @@ class Pool(Primitive):
         expand: Rule | None = None,
         staged: Rule | None = None,
         from_bytes: Rule | None = None,
+        widened: Rule | None = None,
         jvp: Rule | None = None,
         transpose: Rule | None = None,
         batch: Rule | None = None,
@@ -64,7 +66,7 @@ class Pool(Primitive):
         self.multiple_results, self.fuses = multiple_results, fuses
         self.xla, self.per_shard, self.call = xla, per_shard, call
         self.with_modes, self.expand, self.staged = with_modes, expand, staged
-        self.from_bytes = from_bytes
+        self.from_bytes, self.widened = from_bytes, widened
         self.def_abstract_eval(shape)
         self.def_impl(functools.partial(_run_eagerly, self))
         jvp = jvp or functools.partial(_linear_jvp, self)

@@ -21,16 +21,10 @@ from jaxpool._core.staging import staged
 from jaxpool._geometry import Geometry
 
 
-def extremum_with_offsets(
-    x: jax.Array, *mask: jax.Array, geometry: Geometry, primitive: Pool | None = None, **params: Any
-) -> Any:
-    """Each window's extremum and its offset, by `extremum_offsets_p` or its masked form."""
-    primitive = primitive or extremum_offsets_p
-    if geometry.offset_dtype.itemsize <= max(2, x.dtype.itemsize):
-        return primitive.bind(x, *mask, geometry=geometry, **params)
-    # Kernels keep an offset in a lane as wide as its value's. Widening is exact.
+def with_wide_values(primitive: Pool, x: jax.Array, *mask: jax.Array, **params: Any) -> Any:
+    """Extrema and their offsets, by way of an exact copy of `x` in 32 bits."""
     wide = x.astype(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int32)
-    y, offsets = primitive.bind(wide, *mask, geometry=geometry, **params)
+    y, offsets = primitive.bind(wide, *mask, **params)
     return narrowed(y, x.dtype), offsets
 
 
@@ -54,7 +48,7 @@ def _widened_output(x: ShapedArray, *, dtype: np.dtype, **params: Any) -> Shaped
 
 
 def _extremum_offsets_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    y, offsets = extremum_with_offsets(*primals, **params)
+    y, offsets = extremum_offsets_p.bind(*primals, **params)
     dy = gather_p.bind(*tangents, offsets, geometry=params["geometry"], backend=params["backend"])
     return (y, offsets), (dy, _jax.zero_tangent(offsets))
 
@@ -100,6 +94,7 @@ extremum_offsets_p: Pool = Pool(
     per_shard=per_shard.with_input_halos,
     with_modes=boundaries.forward,
     staged=staged("extremum_offsets", values_and_offsets, multiple_results=True),
+    widened=with_wide_values,
     multiple_results=True,
 )
 # x, offsets -> the element that each offset names

@@ -126,3 +126,20 @@ def test_bytes_are_not_staged_in_huge_slabs_or_tiny_images(shape, window, stride
     x = jax.ShapeDtypeStruct(shape, np.uint8)
     pool = jax.jit(lambda x: jaxpool.avg_pool(x, window, stride, backend="native"))
     assert "@jaxpool_sum" in pool.lower(x).as_text()
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("masks", [False, True])
+def test_a_huge_window_of_short_floats_takes_no_wide_copy(dtype, masks):
+    x = np.random.default_rng(0).integers(-99, 9, (2, 256, 257, 3)).astype(jnp.dtype(dtype))
+    x[0, :-1] = x[1, 9, 9, 1] = -np.inf
+    where = {"where": np.arange(257)[:, None] > 2} if masks else {}
+
+    def gradient(backend, x):
+        y, pull_back = jax.vjp(lambda x: jaxpool.global_max_pool(x, backend=backend, **where), x)
+        return y, *pull_back(y)
+
+    executable = compiled(functools.partial(gradient, "native"), x)
+    assert executable.memory_analysis().temp_size_in_bytes < x.nbytes
+    assert_same(executable(x), run(functools.partial(gradient, "xla"), x), 0)

@@ -109,7 +109,7 @@ def test_scratch_stays_within_twice_the_larger_array_and_16_mb(vector_bytes):
         offsets = np.min_scalar_type(offset_count).name, y[1]
         calls = [("extremum", [x], [y]), ("sum", [x], [y]), ("spread", [y], [x])]
         calls.append(("scatter", [y, offsets], [x]))
-        if offset_count < 2**16:
+        if offset_count < 2**16 or dtype != "float8_e5m2":
             calls.append(("extremum_offsets", [x], [y, offsets]))
         attributes = {"first_axis": 1, "axes": [int(n) for axis in axes for n in axis.fields]}
         attributes |= {"minimum": False, "activation": 0, "divisor": 1.0}

@@ -202,7 +202,7 @@ class Checker {
       dx[winner].add(dy[i]);
     });
     check(Op::kExtremum, &x, nullptr, &y);
-    if (offset_dtype_ != DType::kU32 || size_of(c_.dtype) >= 4) {
+    if (offset_dtype_ != DType::kU32 || size_of(c_.dtype) >= 2) {
       check(Op::kExtremumOffsets, &x, &offsets, &y, &winners);
     }
     for (const bool is_hostile : {false, true}) {
@@ -253,6 +253,10 @@ inline std::vector<Case> rare_cases() {
       of(2, 1, DType::kF32, {sliding(70001, 70001)}),
       of(5, 1, DType::kF16, {sliding(1029, 1029)}),
       of(1, 3, DType::kF64, {sliding(300, 300), sliding(256, 256)}),
+      of(2, 1, DType::kBF16, {sliding(70001, 70001)}),
+      of(1, 17, DType::kF16, {sliding(256, 256), sliding(256, 256)}),
+      of(1, 3, DType::kBF16, {sliding(270, 260, 5), sliding(262, 255, 6)}),
+      of(1, 1, DType::kF16, {sliding(22000, 22000), sliding(18, 3, 2, 1, 1)}),
       of(1, 33, DType::kBF16, {sliding(4099, 4099)}),
       of(1, 1, DType::kI32, {bins(1100, 1), bins(2101, 2)}),
       of(3, 2, DType::kF16, {sliding(20, 100000, 25000, 100000, 100000)}),

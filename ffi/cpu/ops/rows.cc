@@ -26,7 +26,7 @@ class Rows : public WindowJob {
     operands.offset_bytes = size_of(problem.offset_dtype);
     operands.result.offsets = advanced(problem.offsets, first, operands.offset_bytes);
     operands.dtype = problem.dtype, operands.minimum = problem.minimum;
-    const auto kernel = isa.reduction(problem.op, problem.dtype).whole_rows[spreads];
+    const auto kernel = isa.reduction(problem).whole_rows[spreads];
     kernel(operands, rows, length_, problem.divisor * double(taps));
     if (problem.activation == Activation::kNone) return;
     const auto activate = isa.conversions(problem.dtype).activate;

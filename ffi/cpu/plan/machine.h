@@ -2,7 +2,7 @@
 // depend on that.
 #pragma once
 
-#include "common/ops.h"
+#include "common/problem.h"
 
 namespace jaxpool::cpu {
 
@@ -23,11 +23,14 @@ struct LaneLayout {
   bool operator==(const LaneLayout&) const = default;
 };
 
-// Elements of one byte are widened to two, unless they are integers that are only compared. Floats
-// narrower than float32 are added as float32.
-constexpr LaneLayout lane_layout(Op op, DType dtype, Machine machine) {
-  const bool keeps_width = op == Op::kExtremum && !is_float(dtype);
-  const int lane_bytes = std::max(size_of(dtype), keeps_width ? 1 : 2);
+// Elements of one byte are widened to two, unless they are integers that are only compared. A lane
+// that finds an offset is at least as wide as it. Floats narrower than float32 are added as
+// float32.
+constexpr LaneLayout lane_layout(const Problem& problem, Machine machine) {
+  const Op op = problem.op;
+  const bool keeps_width = op == Op::kExtremum && !is_float(problem.dtype);
+  const int offset_bytes = op == Op::kExtremumOffsets ? size_of(problem.offset_dtype) : 0;
+  const int lane_bytes = std::max({size_of(problem.dtype), offset_bytes, keeps_width ? 1 : 2});
   const int lanes = machine.vector_bytes / lane_bytes;
   if (op == Op::kExtremum) return {lanes, lane_bytes, 1};
   if (op == Op::kExtremumOffsets) return {lanes, lane_bytes, 2};

@@ -12,7 +12,7 @@ bool pools_whole_rows(const Problem& problem, Machine machine) {
   const auto& [depth, height, width] = problem.geometry.axes;
   const bool adds = problem.op == Op::kSum || problem.op == Op::kSpread;
   if (adds && !is_float(problem.dtype)) return false;
-  const int lanes = lane_layout(problem.op, problem.dtype, machine).lanes;
+  const int lanes = lane_layout(problem, machine).lanes;
   return problem.geometry.inner == 1 && depth.is_identity() && height.is_identity() &&
          width.is_global() &&
          width.size >= lanes * (problem.has_offsets() ? kMinVectorsToSearch : 1);
@@ -159,7 +159,7 @@ Machine narrowed_to_channels(const Problem& problem, Machine machine) {
   const bool pools =
       problem.op == Op::kExtremum || problem.op == Op::kExtremumOffsets || problem.op == Op::kSum;
   const bool fills_half =
-      2 * problem.geometry.inner == lane_layout(problem.op, problem.dtype, machine).lanes;
+      2 * problem.geometry.inner == lane_layout(problem, machine).lanes;
   return machine.vector_bytes == 64 && pools && fills_half ? Machine{32} : machine;
 }
 

@@ -76,7 +76,7 @@ class Planner {
  public:
   Planner(const Problem& problem, Machine machine)
       : problem_(problem),
-        layout_(lane_layout(problem.op, problem.dtype, machine)),
+        layout_(lane_layout(problem, machine)),
         maps_(axis_maps(problem.geometry, problem.writes_input_shape())),
         can_permute_(permutes_lanes(layout_.lanes, machine) && suits_permuting()) {
     for (int a = kLastAxis; a >= 0; --a) {
@@ -309,7 +309,7 @@ bool suits_gathered_gradient(const Problem& problem) {
 
 PoolingPlan plan_pooling(const Problem& call, Machine machine) {
   const Problem problem = normalized(call);
-  const int lanes = lane_layout(problem.op, problem.dtype, machine).lanes;
+  const int lanes = lane_layout(problem, machine).lanes;
   const Problem split = problem.op == Op::kScatter ? problem : factored(problem, lanes);
   std::optional<PoolingPlan> best;
   Planner(split, machine).improve(best);

@@ -87,6 +87,13 @@ constexpr Reduction kExtremum = [] {
   return extremum;
 }();
 
+// 16-bit floats in lanes that hold 32-bit offsets. Whole rows keep no offsets in their lanes.
+constexpr Reduction kWidenedArgExtremum = [] {
+  Reduction extremum = kReduction<ArgExtremum<ShortFloatOrder<uint16_t, int32_t>>>;
+  extremum.whole_rows[0] = row_extrema<ShortFloatOrder<uint16_t>>;
+  return extremum;
+}();
+
 // `describe` has refused the dtypes that these functions leave out.
 template <template <class> class R, class ByteKey>
 const Reduction& extremum(DType dtype) {
@@ -107,9 +114,13 @@ const auto& with_float_format(DType dtype, Use use) {
   return dtype == DType::kF8E4M3FN ? use(Float8E4M3FN{}) : use(Float8E5M2{});
 }
 
-const Reduction& reduction(Op op, DType dtype) {
-  if (op == Op::kExtremum) return extremum<Extremum, uint8_t>(dtype);
-  if (op == Op::kExtremumOffsets) return extremum<ArgExtremum, int16_t>(dtype);
+const Reduction& reduction(const Problem& problem) {
+  const DType dtype = problem.dtype;
+  if (problem.op == Op::kExtremum) return extremum<Extremum, uint8_t>(dtype);
+  if (problem.op == Op::kExtremumOffsets) {
+    const bool widens = problem.offset_dtype == DType::kU32 && size_of(dtype) == 2;
+    return widens ? kWidenedArgExtremum : extremum<ArgExtremum, int16_t>(dtype);
+  }
   if (dtype == DType::kI32) return kSum<Native<uint32_t>>;  // wraps around, as it must
   return with_float_format(dtype, []<class Format>(Format) -> auto& { return kFloatSum<Format>; });
 }

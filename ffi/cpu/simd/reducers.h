@@ -77,24 +77,26 @@ struct IntegerOrder {
   Lanes flip_;
 };
 
-// Floats of 8 and 16 bits, compared as 16-bit integers. Complementing the magnitude of negative
-// ones sorts them, with NaN at both ends. A bias then wraps the low end around to the top.
-template <class Stored>
+// Floats of 8 and 16 bits, compared as integers in the top bits of a key. Complementing the
+// magnitude of negative ones sorts them, with NaN at both ends. A bias then wraps the low end
+// around to the top.
+template <class Stored, class Key = int16_t>
 struct ShortFloatOrder {
   using Bits = Stored;
-  using Lanes = Vec<uint16_t>;
-  using Keys = Vec<int16_t>;
+  using Lanes = Vec<std::make_unsigned_t<Key>>;
+  using Keys = Vec<Key>;
   static constexpr bool kTiesAreEqual = false;
 
   explicit ShortFloatOrder(const Operands& operands) {
-    const int largest = operands.dtype == DType::kBF16       ? 0x7f80
-                        : operands.dtype == DType::kF8E4M3FN ? 0x7e00
-                                                             : 0x7c00;
-    const int bias = 0x7fff - largest;
-    flip_ = splat<Lanes>(operands.minimum ? 0xffff : 0);
-    bias_ = splat<Lanes>(uint16_t(bias));
+    const int top_bits = operands.dtype == DType::kBF16       ? 0x7f80
+                         : operands.dtype == DType::kF8E4M3FN ? 0x7e00
+                                                              : 0x7c00;
+    const int largest = top_bits << (kKeyBits - 16);
+    const int bias = std::numeric_limits<Key>::max() - largest;
+    flip_ = Lanes(splat<Keys>(operands.minimum ? -1 : 0));
+    bias_ = Lanes(splat<Keys>(Key(bias)));
     negative_zero_ = Keys(~bias_);
-    nan_ = splat<Keys>(int16_t(largest + (1 << kShift) - bias));
+    nan_ = splat<Keys>(Key(largest + (1 << kShift) - bias));
   }
 
   // Where it matters which NaN wins, they must all tie.
@@ -106,7 +108,7 @@ struct ShortFloatOrder {
   JAXPOOL_INLINE Lanes decode(Keys keys) const {
     return (sorted((Lanes(keys) + bias_) ^ flip_) | Lanes(keys == nan_)) >> kShift;
   }
-  JAXPOOL_INLINE Keys lowest() const { return splat<Keys>(INT16_MIN); }
+  JAXPOOL_INLINE Keys lowest() const { return splat<Keys>(std::numeric_limits<Key>::min()); }
 
   // -0 lies just below 0, but must tie with it.
   JAXPOOL_INLINE auto beats(Keys later, Keys earlier) const {
@@ -117,8 +119,10 @@ struct ShortFloatOrder {
   }
 
  private:
-  static constexpr int kShift = 16 - 8 * sizeof(Stored);
-  static JAXPOOL_INLINE Lanes sorted(Lanes bits) { return bits ^ Lanes(Keys(bits) >> 15) >> 1; }
+  static constexpr int kKeyBits = 8 * sizeof(Key), kShift = kKeyBits - 8 * sizeof(Stored);
+  static JAXPOOL_INLINE Lanes sorted(Lanes bits) {
+    return bits ^ Lanes(Keys(bits) >> (kKeyBits - 1)) >> 1;
+  }
 
   Lanes flip_, bias_;
   Keys negative_zero_, nan_;

@@ -15,7 +15,7 @@ Kernels kernels_for(const Schedule& schedule, const InstructionSet& isa) {
                         problem.has_offsets() ? size_of(problem.offset_dtype) : 0};
   const int partial = schedule.layout.partial_bytes;
   return {isa,
-          isa.reduction(problem.op, problem.dtype),
+          isa.reduction(problem),
           isa.conversions(problem.dtype),
           {elements, {partial, partial * (schedule.layout.planes - 1)}}};
 }
