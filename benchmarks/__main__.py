@@ -22,7 +22,15 @@ from benchmarks.measure import measure
 from jaxpool._backends import extension
 
 # Each has SUITES: from a name to a function that takes a dtype and yields named ratios.
-_SUITE_MODULES = ("scaling", "against_lax", "masks_and_modes", "regions", "sweep", "specialists")
+_SUITE_MODULES = (
+    "scaling",
+    "against_lax",
+    "masks_and_modes",
+    "norms",
+    "regions",
+    "sweep",
+    "specialists",
+)
 
 
 @dataclasses.dataclass

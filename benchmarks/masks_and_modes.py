@@ -66,7 +66,7 @@ def _with_lax(
     return sums / jnp.maximum(count - missing, 1)
 
 
-def _contender(pool: Callable[..., Any], backward: bool, x: jax.Array, **traced: Any) -> Contender:
+def jitted(pool: Callable[..., Any], backward: bool, x: jax.Array, **traced: Any) -> Contender:
     @jax.jit
     def step(x: jax.Array, dy: jax.Array, traced: dict[str, Any]) -> list[jax.Array]:
         if not backward:
@@ -99,9 +99,9 @@ def _suite(is_masked: bool, dtype: str) -> Ratios:
                 "lax": functools.partial(_with_lax, op, axes, *windows, **static),
             }
             for mode, backward in (("forward", False), ("with backward", True)):
-                contenders = {k: _contender(f, backward, x, **traced) for k, f in pools.items()}
+                contenders = {k: jitted(f, backward, x, **traced) for k, f in pools.items()}
                 timing.require_agreement(contenders, 1e-5 if dtype == "float32" else 0.1)
-                times = timing.race(contenders | {"plain": _contender(plain, backward, x)})
+                times = timing.race(contenders | {"plain": jitted(plain, backward, x)})
                 size = f"{windows[0]}/{windows[1]}" if windows[0] else "global"
                 label = f"{'Masked ' * is_masked}{name} {op} {size} {layout} {mode}"
                 yield f"{label}: time over the plain call's", times["jaxpool"] / times["plain"]

@@ -83,6 +83,13 @@ def register_taylor_series(primitive: Primitive, rule: Rule) -> None:
     jet.jet_rules[primitive] = rule
 
 
+def taylor_series_of(function: Any) -> Rule:
+    """The rule of a primitive that equals `function`. Rules get plain Taylor coefficients."""
+    return lambda primals, series, **params: jet.jet(
+        functools.partial(function, **params), primals, series, factorial_scaled=False
+    )
+
+
 def is_in_jet(x: object) -> bool:
     """`jet` fails on any function that has a `custom_jvp`."""
     return isinstance(x, jet.JetTracer)

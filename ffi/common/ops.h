@@ -124,6 +124,26 @@ inline constexpr Operation<StagedOp> kStagedOps[] = {
 
 constexpr const Operation<StagedOp>& operation(StagedOp op) { return row_of(kStagedOps, op); }
 
+// The family of Lp norms over windows, on the CPU. See norms.h.
+enum class NormOp : uint8_t {
+  kNorm,      // x -> y
+  kGradient,  // dy, x, y -> dx
+};
+
+inline constexpr BufferSpec kNorms{};  // float32, shaped like `y`
+inline constexpr DTypeSet kNormDTypes{DType::kF32, DType::kBF16, DType::kF16, DType::kF8E4M3FN,
+                                      DType::kF8E5M2};
+
+// clang-format off
+inline constexpr Operation<NormOp> kNormOps[] = {
+  // op               target                          operands              results   direction             dtypes
+  {NormOp::kNorm,     "jaxpool_staged_norm",          {kX},                 {kNorms}, Direction::kForward,  kNormDTypes},
+  {NormOp::kGradient, "jaxpool_staged_norm_gradient", {kNorms, kX, kNorms}, {kX},     Direction::kBackward, kNormDTypes},
+};
+// clang-format on
+
+constexpr const Operation<NormOp>& operation(NormOp op) { return row_of(kNormOps, op); }
+
 // The family of regions, whose boxes are data. See regions.h.
 enum class RegionOp : uint8_t {
   kAlign,           // the mean of each bin's samples; its first operand repeats for each level

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "common/norms.h"
 #include "common/problem.h"
 #include "common/regions.h"
 #include "common/staged.h"
@@ -30,5 +31,9 @@ std::pair<std::string, int64_t> summarize(const StagedProblem& problem, Machine 
 bool run_if_small(const StagedProblem& problem, const InstructionSet& isa);
 void run(const StagedProblem& problem, const InstructionSet& isa, const Threads& threads,
          Done done);
+
+std::pair<std::string, int64_t> summarize(const NormProblem& problem, Machine machine);
+bool run_if_small(const NormProblem& problem, const InstructionSet& isa);
+void run(const NormProblem& problem, const InstructionSet& isa, const Threads& threads, Done done);
 
 }  // namespace jaxpool::cpu

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "common/problem.h"
+#include "cpu/norm_kernels.h"
 #include "cpu/plan/machine.h"
 #include "cpu/region_kernels.h"
 #include "cpu/runtime/prefetcher.h"
@@ -214,6 +215,7 @@ struct InstructionSet {
                         int64_t count, Terms ready, Prefetcher&);
   RegionKernel (*region_kernel)(RegionOp, DType);
   const StagingKernels& (*staging_kernels)(DType);
+  const NormKernels& (*norm_kernels)(DType);
 };
 
 }  // namespace jaxpool::cpu

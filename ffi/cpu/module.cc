@@ -55,7 +55,7 @@ PlanSummary summarize_call(const std::string& target, const ArrayTypes& operands
   require(vector_bytes == 0 || vector_bytes == 16 || vector_bytes == 32 || vector_bytes == 64,
           "vector_bytes must be 16, 32 or 64");
   const Machine machine = vector_bytes ? Machine{vector_bytes} : chosen.load()->machine;
-  return plan_call<WindowFamily, RegionFamily, StagedFamily>(
+  return plan_call<WindowFamily, RegionFamily, StagedFamily, NormFamily>(
       target, operands, results, attributes,
       [&](const auto& problem) { return summarize(problem, machine); });
 }
@@ -80,7 +80,8 @@ void choose(const std::string& name) {
 
 NB_MODULE(_cpu, module) {
   chosen = instruction_sets().back();
-  module.def("handlers", handler_table<Platform, WindowFamily, RegionFamily, StagedFamily>);
+  module.def("handlers",
+             handler_table<Platform, WindowFamily, RegionFamily, StagedFamily, NormFamily>);
   using nanobind::arg;
   module.def("plan", summarize_call, arg("target"), arg("operands"), arg("results"),
              arg("attributes"), arg("vector_bytes") = 0);

@@ -169,4 +169,10 @@ inline constexpr int64_t kSlabSlack = 4;          // how much larger one may be 
 inline constexpr int64_t kMinBandInHalos = 4;     // so that few elements are copied twice
 inline constexpr int64_t kStagingLeadBytes = 2 << 10;
 
+// Norms
+
+inline constexpr double kNormCycles =
+    1;  // for an element: its power or root, and its trip to a slab
+inline constexpr double kNormTileCycles = 4000;  // starting the plain call
+
 }  // namespace jaxpool::cpu

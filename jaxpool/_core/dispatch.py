@@ -31,7 +31,7 @@ def _params(function: str, backend: str, x: jax.Array, geometry: Geometry) -> di
     return {"geometry": geometry, "backend": backend}
 
 
-def _on_consecutive_axes(pool: Callable[..., Any], geometry: Geometry, *arrays: jax.Array) -> Any:
+def on_consecutive_axes(pool: Callable[..., Any], geometry: Geometry, *arrays: jax.Array) -> Any:
     """`pool(geometry, *arrays)`, with the pooled axes brought together if they are apart."""
     if not geometry.axes:
         unit = Geometry((arrays[0].ndim,), (Axis(1, 1),))
@@ -53,7 +53,7 @@ def _within_kernel_rank(geometry: Geometry) -> Geometry:
 def _apply(function: str, pool: Callable[..., Any], geometry: Geometry, *arrays: jax.Array) -> Any:
     sharding.require_summed(function, arrays[0])
     with jax.named_scope(function):
-        return _on_consecutive_axes(pool, geometry, *arrays)
+        return on_consecutive_axes(pool, geometry, *arrays)
 
 
 def _apply_masked(

@@ -17,7 +17,7 @@ from jaxpool._jax import Rule
 
 
 class Pool(Primitive):
-    """A primitive that is linear, or linear piece by piece, in its first operand.
+    """A primitive that, unless it `is_curved`, is linear piece by piece in its first operand.
 
     Its name is also its FFI target. It is bound with a `backend` and with parameters of its own,
     which every rule gets as keywords.
@@ -38,6 +38,7 @@ class Pool(Primitive):
         call: From the parameters to the attributes of the custom call.
         fuses: Whether its XLA form can be one that XLA fuses with its neighbours.
         adds: Whether it adds, and so can make a NaN that `checkify` should report.
+        is_curved: Whether it has second derivatives, which are then those of `expand`.
     """
 
     all: ClassVar[list["Pool"]] = []
@@ -60,6 +61,7 @@ class Pool(Primitive):
         call: Callable[..., kernels.Call] = kernels.window_call,
         fuses: bool = False,
         adds: bool = False,
+        is_curved: bool = False,
         multiple_results: bool = False,
     ) -> None:
         super().__init__(f"jaxpool_{name}")
@@ -71,7 +73,8 @@ class Pool(Primitive):
         self.def_impl(functools.partial(_run_eagerly, self))
         jvp = jvp or functools.partial(_linear_jvp, self)
         _jax.register_derivatives(self, jvp, transpose and functools.partial(_transpose, transpose))
-        _jax.register_taylor_series(self, functools.partial(_taylor_series, self, jvp))
+        series = functools.partial(_taylor_series, self, jvp)
+        _jax.register_taylor_series(self, _jax.taylor_series_of(expand) if is_curved else series)
         _jax.register_batching(self, functools.partial(batch or _batch_windows, self))
         if adds:
             _jax.register_nan_check(self)

@@ -1,7 +1,7 @@
 """Masks and padding modes on the CPU kernels, which apply them to one slab of the array at a time.
 
-These primitives appear only while others are lowered, so nothing ever transforms them. The operands
-are those of `ffi/common/staged.h`.
+Bytes and the powers of a norm go the same way. These primitives appear only while others are
+lowered, so nothing ever transforms them. The operands are those of the tables in `ffi/common`.
 """
 
 import math
@@ -22,9 +22,8 @@ _MIN_SHARING_CHANNELS = 8  # fewer are faster with a mask of their own, as a vec
 
 def staged(name: str, shape: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """The `staged` rule of the primitive `name`. It takes a mask too, after the usual operands."""
-    primitive = Pool(
-        f"staged_{name}", shape=shape, xla=None, per_shard=per_shard.alone, call=_call, **options
-    )
+    options.setdefault("call", _call)
+    primitive = Pool(f"staged_{name}", shape=shape, xla=None, per_shard=per_shard.alone, **options)
 
     def bind(x: jax.Array, *rest: jax.Array, geometry: Geometry, **params: Any) -> Any:
         batch_rank = geometry.dims[0]

@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._api import adaptive, fractional, lp, sliding, unpool
+from jaxpool._api import adaptive, fractional, sliding, unpool
 from jaxpool._api.arguments import Arguments, OutputSizes, Sizes, is_sequence
 from jaxpool._backends.xla import tables
-from jaxpool._core import dispatch
+from jaxpool._core import dispatch, norms
 from jaxpool._geometry import Shape, Taps, is_static
 
 __all__ = [
@@ -206,8 +206,8 @@ def _lp_pool(
     options: dict[str, Any] = {"ceil_mode": ceil_mode, "axes": call.axes}
     if math.isinf(p):
         pool = sliding.max_pool if p > 0 else sliding.min_pool
-        return pool(lp.magnitude(x), window, strides, **options)
-    powers = lp.widened(x) ** (int(p) if p.is_integer() else p)
+        return pool(norms.magnitude(x), window, strides, **options)
+    powers = norms.widened(x) ** (int(p) if p.is_integer() else p)
     sums = sliding.avg_pool(powers, window, strides, **options) * math.prod(window)
     # A sum of 0 takes no gradient.
     return (jnp.where(sums == 0, 0, sums) ** (1 / p)).astype(x.dtype)

@@ -7,6 +7,7 @@ import pytest
 import reference
 from jax.experimental import jet
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from programs import assert_same, compiled, kernels, run, with_derivatives
 
 import jaxpool
 
@@ -179,3 +180,42 @@ def test_the_program_does_not_grow_with_the_window():
         return jax.jit(gradient).lower(np.ones((1, 99, 99, 2), np.float32)).as_text().count("\n")
 
     assert lines(41) <= lines(3)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("dtype", "p", "tolerance"),
+    [
+        ("float32", 2, 2e-6),
+        ("float32", 2.5, 4e-6),
+        ("bfloat16", 3, 2**-7),
+        ("float16", 0.9, 2**-10),
+    ],
+)
+def test_the_cpu_kernels_keep_no_array_of_powers(dtype, p, tolerance):
+    x = normal(0, 2, 150, 161, 3).astype(jnp.dtype(dtype))
+
+    def gradient(backend, x):
+        y, pull_back = jax.vjp(lambda x: jaxpool.lp_pool(x, 5, 4, 1, p=p, backend=backend), x)
+        return y, *pull_back(jnp.ones_like(y))
+
+    executable = compiled(lambda x: gradient("auto", x), x)
+    assert kernels(executable) == {"staged_norm": 1, "staged_norm_gradient": 1}
+    assert executable.memory_analysis().temp_size_in_bytes < x.nbytes / 2
+    assert_same(executable(x), run(lambda x: gradient("xla", x), x), tolerance)
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("split", [("batch",), (None, None, None, "batch"), (None, "batch")])
+def test_an_explicit_mesh_gives_the_results_of_one_device(split):
+    program = with_derivatives(lambda x: jaxpool.lp_pool(x, 3, 2, 1, backend="native"))
+    x = normal(0, 4, 8, 6, 2)
+    expected = run(program, x)
+    with jax.set_mesh(jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))):
+        assert_same(run(program, jax.device_put(x, PartitionSpec(*split))), expected, 1e-5)
+
+
+def test_a_gpu_composes_the_norm_from_sums():
+    gradient = jax.grad(lambda x: jaxpool.lp_pool(x, 5).sum())
+    text = jaxpool.explain(gradient, normal(0, 2, 99, 99, 8), platform="cuda")
+    assert "lp_pool): sum" in text and "spread" in text and "norm" not in text

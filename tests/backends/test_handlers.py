@@ -61,10 +61,15 @@ CALLS = [
     Call("unpool", [y, indices], [x]),
     Call("pick", [x, indices], [y]),
 ]
+NORM = Call(
+    "staged_norm", [x], [y], {k: ATTRIBUTES[k] for k in ("first_axis", "axes")} | {"p": 2.0}
+)
+NORM_GRADIENT = NORM._replace(target="staged_norm_gradient", operands=[y, x, y], results=[x])
 
 
 def test_the_target_names_never_change():
     staged = "extremum", "extremum_offsets", "scatter", "sum", "spread", "byte_sum"
+    staged += "norm", "norm_gradient"
     regions = "align", "spread", "maximum", "maximum_indices", "gather", "scatter"
     assert set(extension.cpu.handlers()) == {
         *(f"jaxpool_{call.target}" for call in CALLS),
@@ -90,6 +95,14 @@ def test_the_target_names_never_change():
         (MAX.with_field(3, 0), "stride must be from 1"),
         (MAX.with_field(2, 2**31), "window must be from 1 to 2147483647"),
         (MAX.with_field(5, 40), "out must be from"),
+        (NORM.changed(p=6.5), "p must be above 0 and at most 6"),
+        (NORM.changed(p=np.nan), "p must be above 0"),
+        (NORM.changed(axes=np.int64([7, 4, 3, 1, 1, 0, 0, 1, 6, 3, 2, 2, 1, 0, 0, 0])), "adaptive"),
+        (NORM._replace(operands=[(X, "int8")]), "values must be"),
+        (NORM._replace(operands=[(X, "float16")], results=[(Y, "float16")]), "must be float32"),
+        (NORM_GRADIENT._replace(operands=[(Y, "float16"), x, y]), "must be float32"),
+        (NORM_GRADIENT._replace(operands=[y, y, y]), "the shape of its value"),
+        (NORM_GRADIENT._replace(operands=[y, x, x]), "the shape of its value"),
     ],
 )
 def test_a_malformed_call_is_an_error(call, message):

@@ -4,8 +4,10 @@
 #include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/ops/jobs.h"
+#include "cpu/ops/norms.h"
 #include "cpu/ops/staged.h"
 #include "cpu/runtime/scratch.h"
+#include "norms.h"
 #include "reference.h"
 #include "regions.h"
 #include "staged.h"
@@ -45,6 +47,20 @@ test::StagedBackend in_tiny_slabs(const cpu::InstructionSet& isa) {
   };
 }
 
+// The same for norms, by a model in which a tile costs the square of its size.
+test::NormBackend in_tiny_tiles(const cpu::InstructionSet& isa) {
+  return [&isa](const NormProblem& problem) {
+    if (problem.plain.result_elements() == 0) return;
+    const cpu::NormPlan plan(problem, [](const cpu::TileShape& tile) {
+      const auto size = double(cpu::volume(tile.results));
+      return cpu::TileCosts{1e4 * (size * size + 1000), 2 * cpu::kTileBytes};
+    });
+    run_on(2, [&](auto threads, auto done) {
+      cpu::parallel_for(cpu::make_job(plan, problem, isa), 2, threads, done);
+    });
+  };
+}
+
 // Runs the tasks backwards on a fresh thread, whose scratch shows whether the plan was truthful.
 test::Backend within_planned_scratch(const cpu::InstructionSet& widest) {
   return [&widest](const Problem& problem) {
@@ -72,14 +88,17 @@ int main(int argc, char** argv) {
   std::vector<std::vector<test::Backend>> groups;
   std::vector<std::vector<test::RegionBackend>> region_groups;
   std::vector<test::StagedBackend> staged;
+  std::vector<test::NormBackend> norms;
   for (const cpu::InstructionSet* isa : sets) {
     std::printf("group %zu: %s\n", groups.size(), isa->name);
     region_groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5)});
     staged.insert(staged.end(), {on_threads(*isa, 0), in_tiny_slabs(*isa)});
+    norms.insert(norms.end(), {on_threads(*isa, 0), in_tiny_tiles(*isa)});
     groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5), within_planned_scratch(*isa)});
   }
   test::check_cases(argc, argv, groups);
   const int cases = argc > 1 ? std::atoi(argv[1]) : 400, seed = argc > 2 ? std::atoi(argv[2]) : 0;
   test::check_regions(seed, region_groups);
   test::check_staged(1 + cases / 40, seed, staged);
+  test::check_norms(cases / 3, seed, norms);
 }

@@ -3,12 +3,9 @@
 #include "cpu/ops/staged.h"
 
 #include <algorithm>
-#include <vector>
 
-#include "cpu/instruction_sets.h"
-#include "cpu/ops/jobs.h"
+#include "cpu/ops/plain_calls.h"
 #include "cpu/ops/slab_layout.h"
-#include "cpu/runtime/huge_pages.h"
 
 namespace jaxpool::cpu {
 namespace {
@@ -21,34 +18,10 @@ uint64_t worst_bits(DType dtype, bool minimum) {
   return kLowest[int(dtype)] ^ (!minimum ? 0 : is_float(dtype) ? sign : 2 * sign - 1);
 }
 
-// The plain calls use the thread's Scratch, so slabs need memory of their own.
-class SlabMemory {
- public:
-  char* reserve(int64_t bytes) {
-    if (bytes > capacity_) {
-      lines_.reset(new Line[ceil_div(bytes, sizeof(Line))]);
-      ask_for_huge_pages(lines_.get(), capacity_ = bytes);
-    }
-    return reinterpret_cast<char*>(lines_.get());
-  }
-
- private:
-  struct alignas(64) Line {
-    char bytes[64];
-  };
-  std::unique_ptr<Line[]> lines_;
-  int64_t capacity_ = 0;
-};
-
 class Staged : public Job {
  public:
   struct State {
-    struct PlainCall {
-      Problem problem;
-      std::unique_ptr<WindowJob> job;
-      std::unique_ptr<Worker> worker;
-    };
-    std::vector<PlainCall> calls;  // slabs are of a few kinds: first, middle and last
+    PlainCalls calls;
     SlabMemory elements, margins, windows;
   };
 
@@ -168,29 +141,18 @@ class Staged : public Job {
   }
 
   void pool(const Slab& slab, const void* source, void* result, State& state) const {
-    const Problem problem = plan_.plain_problem(slab);
-    auto call = std::ranges::find(state.calls, problem, &State::PlainCall::problem);
-    if (call == state.calls.end()) {
-      if (std::ssize(state.calls) == kCachedPlans) state.calls.clear();
-      const InstructionSet& isa = suited(problem, isa_);
-      auto job = make_job(cached_plan(problem, isa.machine), problem, isa);
-      auto worker = job->worker();
-      call = state.calls.insert(state.calls.end(), {problem, std::move(job), std::move(worker)});
-    }
-    Problem& own = call->job->problem;
-    own.source = source;
-    own.result = result;
-    own.offsets = offsets_of(slab);
+    const PlainCalls::Call& call =
+        state.calls.prepare(plan_.plain_problem(slab), isa_, source, result, offsets_of(slab));
     const bool is_backward = plain_.writes_input_shape();
     const Run read = is_backward ? window_pixels(slab) : element_pixels(slab);
     const Run written = is_backward ? element_pixels(slab) : window_pixels(slab);
     // A thread takes slabs in order, so its next one reads about as much, from where this one ends.
     const Run read_next{read.first + read.count, read.count};
-    const int64_t tasks = call->job->task_count();
+    const int64_t tasks = call.job->task_count();
     for (int64_t task = 0; task < tasks; ++task) {
-      call->job->upcoming[0] = share_to_fetch(plain_.result, bytes_, written, task, tasks);
-      call->job->upcoming[1] = share_to_fetch(plain_.source, source_bytes_, read_next, task, tasks);
-      call->worker->run(task);
+      call.job->upcoming[0] = share_to_fetch(plain_.result, bytes_, written, task, tasks);
+      call.job->upcoming[1] = share_to_fetch(plain_.source, source_bytes_, read_next, task, tasks);
+      call.worker->run(task);
     }
   }
 

@@ -26,9 +26,7 @@ bool has_disjoint_windows(const Geometry& geometry) {
 
 template <class Method>
 Plan with_scratch(const Problem& problem, Method method, double scratch_bytes) {
-  const auto fitting = int64_t(std::min(scratch_limit(problem) / (scratch_bytes + 1), 0x1p30));
-  return {std::move(method), int64_t(scratch_bytes),
-          std::clamp<int64_t>(fitting, 1, useful_threads(problem))};
+  return {std::move(method), int64_t(scratch_bytes), affordable_threads(problem, scratch_bytes)};
 }
 
 template <class Method>
@@ -158,8 +156,7 @@ Joining plan_joining(const Problem& problem, const Dims& windows) {
 Machine narrowed_to_channels(const Problem& problem, Machine machine) {
   const bool pools =
       problem.op == Op::kExtremum || problem.op == Op::kExtremumOffsets || problem.op == Op::kSum;
-  const bool fills_half =
-      2 * problem.geometry.inner == lane_layout(problem, machine).lanes;
+  const bool fills_half = 2 * problem.geometry.inner == lane_layout(problem, machine).lanes;
   return machine.vector_bytes == 64 && pools && fills_half ? Machine{32} : machine;
 }
 

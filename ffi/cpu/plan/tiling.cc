@@ -33,6 +33,11 @@ int64_t useful_threads(const Problem& problem) {
   return greater(1, elements / (kBytesPerThread / greater(size_of(problem.dtype), 2)));
 }
 
+int64_t affordable_threads(const Problem& problem, double scratch_bytes) {
+  const auto fitting = int64_t(std::min(scratch_limit(problem) / (scratch_bytes + 1), 0x1p30));
+  return std::clamp<int64_t>(fitting, 1, useful_threads(problem));
+}
+
 bool outgrows_caches(const Problem& problem) {
   const int64_t elements = problem.geometry.in_elements() + problem.geometry.out_elements();
   return elements > kCachedArrayBytes / size_of(problem.dtype);

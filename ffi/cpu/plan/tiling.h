@@ -64,6 +64,9 @@ double scratch_limit(const Problem& problem);
 // How many threads have enough to do.
 int64_t useful_threads(const Problem& problem);
 
+// How many of those stay within the limit, with that much scratch each. At least one.
+int64_t affordable_threads(const Problem& problem, double scratch_bytes);
+
 // Whether the arrays are too large to be found in a cache.
 bool outgrows_caches(const Problem& problem);
 

@@ -4,6 +4,7 @@
 #include "cpu/simd/direct.h"
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/gather_gradient.h"
+#include "cpu/simd/norms.h"
 #include "cpu/simd/permute.h"
 #include "cpu/simd/positions.h"
 #include "cpu/simd/regions.h"
@@ -164,7 +165,7 @@ Transposes transposes(int element_bytes, int lanes) {
 }  // namespace
 
 extern const InstructionSet kKernels = {
-    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,     conversions,    transposes,
-    decode_any_offsets,        join_terms,     region_kernel, staging_kernels};
+    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,     conversions,     transposes,
+    decode_any_offsets,        join_terms,     region_kernel, staging_kernels, norm_kernels};
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

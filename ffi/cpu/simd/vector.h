@@ -173,6 +173,28 @@ JAXPOOL_INLINE inline Vec<To, kLanesOf<V>> resize(V v) {
   return __builtin_convertvector(v, Result);
 }
 
+// GCC would convert in halves.
+JAXPOOL_INLINE inline Vec<double> to_doubles(Vec<float, kLanesOf<Vec<double>>> v) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtps_pd(0xff, v);
+#elif defined(__AVX2__) && JAXPOOL_VECTOR_BYTES == 32
+  return _mm256_cvtps_pd(v);
+#else
+  return __builtin_convertvector(v, Vec<double>);
+#endif
+}
+
+JAXPOOL_INLINE inline Vec<double> square_root(Vec<double> v) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_pd(0xff, v);
+#elif defined(__AVX2__) && JAXPOOL_VECTOR_BYTES == 32
+  return _mm256_sqrt_pd(v);
+#else
+  for (int lane = 0; lane < kLanesOf<Vec<double>>; ++lane) v[lane] = __builtin_sqrt(v[lane]);
+  return v;
+#endif
+}
+
 // Two vectors of lanes that all fit 16 bits, as one.
 template <class V>
 JAXPOOL_INLINE inline Vec<uint16_t, 2 * kLanesOf<V>> pack(V low, V high) {

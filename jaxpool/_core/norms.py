@@ -1,0 +1,223 @@
+"""Lp norms, composed from sums, with no branch: their time does not depend on the data.
+
+The powers of a float span more than its range. So for a small `p`, elements are sorted into a few
+*bands* of magnitude, each with a scale and a sum of its own, as in Blue's algorithm for the
+Euclidean norm. A large `p` would need too many bands. There, each partial sum carries its own
+scale, and long windows are put together from short ones.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxpool._core import dispatch
+from jaxpool._geometry import Axis, Geometry
+
+_MAX_MULTIPLIED = 16  # up to here, repeated multiplication is as accurate as `pow`, and faster
+_MAX_BANDS = 9  # enough for p = 6; more would cost more than carrying scales
+
+
+@dataclasses.dataclass(frozen=True)
+class Windows:
+    geometry: Geometry
+    backend: str
+
+    def sum(self, x: jax.Array) -> jax.Array:
+        return dispatch.windowed_sum(x, function="lp_pool", divisor=None, **vars(self))
+
+    def peak(self, x: jax.Array) -> jax.Array:
+        """The largest magnitude in each window, or 0 in an empty one."""
+        peaks = dispatch.extremum(magnitude(x), function="lp_pool", **vars(self))
+        return jnp.where(peaks < 0, 0, peaks)
+
+    def shifted(self, x: jax.Array, dim: int, start: int, count: Any, stride: int = 1) -> jax.Array:
+        """A slice along `dim`, with zeros outside `x`. As a pool, it can be split like one."""
+        size = x.shape[dim]
+        beyond = start + (count - 1) * stride + 1 - size
+        axis = Axis(size, count, stride=stride, pad_low=-start, pad_high=beyond)
+        return Windows(Geometry((dim,), (axis,)), self.backend).sum(x)
+
+
+def magnitude(x: jax.Array) -> jax.Array:
+    """`abs`, but with no gradient at 0."""
+    return jnp.where(x == 0, 0, jnp.abs(x))
+
+
+def widened(x: jax.Array) -> jax.Array:
+    return x if x.dtype.itemsize >= 4 else x.astype(np.float32)
+
+
+def _power(x: jax.Array, p: float) -> jax.Array:
+    """`abs(x) ** p`, with finite derivatives of every order at 0."""
+    exponent = int(p) if p.is_integer() and p <= _MAX_MULTIPLIED else p
+    if isinstance(exponent, int) and exponent % 2 == 0:
+        return x**exponent
+    base = jnp.abs(jnp.where(x == 0, 1, x))
+    return jnp.where(x == 0, 0, jnp.sqrt(base) if p == 0.5 else base**exponent)
+
+
+def _signed_power(x: jax.Array, q: float) -> jax.Array:
+    """`sign(x) * abs(x) ** q`, and 0 at 0."""
+    return x if q == 1 else jnp.where(x < 0, -1, 1) * _power(x, q)
+
+
+def _about_one(x: jax.Array, fixed: jax.Array) -> jax.Array:
+    """`x / fixed`, but exactly 1 where they are equal, however the device divides."""
+    return 1 + (x - fixed) / fixed
+
+
+def method_for(
+    wide: np.dtype, geometry: Geometry, backend: str, p: float, given: np.dtype
+) -> "_Bands | _Doubling":
+    """For values of the dtype `given`, which have been widened."""
+    windows = Windows(geometry, backend)
+    return _Bands.of(windows, p, given, wide) or _Doubling(windows, p)
+
+
+def tangents(method: "_Bands | _Doubling", dx: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    """Those of the norms `y` of `x`.
+
+    The scales cancel out of the derivative. Dividing a tangent by one and multiplying it back, as
+    the chain rule would, could overflow.
+    """
+    fixed = lax.stop_gradient(jnp.where(y == 0, 1, y))
+    # An element that is in no window gets a cotangent of 0, which NaN or infinity would spoil.
+    dy = method.tangents(jnp.where(jnp.isfinite(x), x, 1), dx, fixed)
+    # This factor is 1, but higher derivatives come through it.
+    dy *= _about_one(jnp.where(y == 0, 1, y), fixed) ** (1 - method.p)
+    return jnp.where(y == 0, 0, dy)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def composed(method: "_Bands | _Doubling", x: jax.Array) -> jax.Array:
+    return method.norms(x)
+
+
+@composed.defjvp
+def _composed_jvp(method: "_Bands | _Doubling", primals: Any, dx: Any) -> Any:
+    y = composed(method, *primals)
+    return y, tangents(method, dx[0], primals[0], y)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Bands:
+    windows: Windows
+    p: float
+    exponents: tuple[int, ...]  # of each band's scale, ascending, with 0 in the middle
+
+    @classmethod
+    def of(cls, windows: Windows, p: float, given: np.dtype, wide: np.dtype) -> "_Bands | None":
+        """Powers may use two thirds of the exponent range, which leaves room for sums."""
+        available = jnp.finfo(wide).maxexp
+        if jnp.issubdtype(given, jnp.floating):
+            needed = min(available, jnp.finfo(given).nmant - jnp.finfo(given).minexp)
+        else:
+            needed = 8 * given.itemsize
+        count = math.ceil(1.5 * p * needed / available) | 1 if p > 1 else 1
+        if count > _MAX_BANDS:
+            return None
+        steps = range(-(count // 2), count // 2 + 1)
+        return cls(windows, p, tuple(round(2 * needed * step / count) for step in steps))
+
+    def norms(self, x: jax.Array) -> jax.Array:
+        members, scaled = self._sorted(x)
+        powers = _power(scaled, self.p)
+        sums = [self.windows.sum(jnp.where(member, powers, 0)) for member in members]
+        # Only a window's highest band and the one below it can matter. The factor between the two
+        # is out of range, so it comes in halves.
+        total, scale = sums[0], jnp.asarray(2.0 ** self.exponents[0], x.dtype)
+        bands = itertools.pairwise(zip(self.exponents, sums, strict=True))
+        for (low, lower), (high, upper) in bands:
+            half = 2.0 ** ((low - high) * self.p / 2)
+            is_occupied = upper != 0
+            carried = jnp.where(is_occupied, lower * half, 0) * half
+            total = jnp.where(is_occupied, upper + carried, total)
+            scale = jnp.where(is_occupied, 2.0**high, scale)
+        return _power(total, 1 / self.p) * scale
+
+    def tangents(self, x: jax.Array, dx: jax.Array, y: jax.Array) -> jax.Array:
+        """Each window's sum of `sign(x) * abs(x / y) ** (p - 1) * dx`."""
+        members, scaled = self._sorted(x)
+        terms = _signed_power(scaled, self.p - 1) * dx
+        # A band above a window's highest has only zeros in it, and any finite weight will do.
+        limit = 2.0 ** (jnp.finfo(x.dtype).maxexp * 3 // 4) if self.p > 1 else math.inf
+        dy = jnp.zeros_like(y)
+        for member, exponent in zip(members, self.exponents, strict=True):
+            weight = jnp.minimum((2.0**exponent / y) ** self._slope_exponent, limit)
+            dy += self.windows.sum(jnp.where(member, terms, 0)) * weight
+        return dy
+
+    @property
+    def _slope_exponent(self) -> float:
+        return int(self.p - 1) if self.p.is_integer() else self.p - 1
+
+    def _sorted(self, x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
+        """Which elements each band has, and every element over its band's scale."""
+        size = jnp.where(x == 0, 1, jnp.abs(x))
+        members = [jnp.ones_like(x, bool)]
+        factor = jnp.asarray(2.0 ** -self.exponents[0], x.dtype)
+        for low, high in itertools.pairwise(self.exponents):
+            # The border leans towards 1, as higher derivatives grow or shrink with the distance.
+            border = (low + high) / 2 - math.copysign(high - low, low + high) / 10
+            is_below = size < 2.0**border  # and NaN is not
+            members[-1:] = [members[-1] & is_below, ~is_below]
+            factor = jnp.where(is_below, factor, 2.0**-high)
+        return members, x * factor
+
+
+@dataclasses.dataclass(frozen=True)
+class _Doubling:
+    windows: Windows
+    p: float
+
+    def norms(self, x: jax.Array) -> jax.Array:
+        peaks, sums = self._sums(x, self.p, 1)
+        return _power(sums, 1 / self.p) * peaks
+
+    def tangents(self, x: jax.Array, dx: jax.Array, _: jax.Array) -> jax.Array:
+        """As for `_Bands`. The rounding error of a norm is too large to raise to such a power."""
+        _, sums = self._sums(lax.stop_gradient(x), self.p, 1)
+        _, slopes = self._sums(x, self.p - 1, jnp.where(x < 0, -dx, dx))
+        return slopes * _power(sums, 1 / self.p - 1)
+
+    def _sums(self, x: jax.Array, q: float, weights: ArrayLike) -> tuple[jax.Array, jax.Array]:
+        """Each window's peak, and its sum of `abs(x / peak) ** q * weights`."""
+        largest = jnp.finfo(x.dtype).max
+        peaks = lax.stop_gradient(jnp.where(jnp.abs(x) < largest, jnp.abs(x), largest))
+        ones = _about_one(jnp.abs(x), jnp.where(x == 0, 1, peaks))
+        pair = peaks, jnp.where(x == 0, 0, _power(ones, q) * weights)
+        for dim, axis in zip(self.windows.geometry.dims, self.windows.geometry.axes, strict=True):
+            pair = self._along(pair, q, dim, axis)
+        return pair
+
+    def _along(self, pair: Any, q: float, dim: int, axis: Axis) -> tuple[jax.Array, jax.Array]:
+        def shifted(pair: Any, start: int, count: Any, stride: int = 1) -> Any:
+            return [self.windows.shifted(part, dim, start, count, stride) for part in pair]
+
+        length = axis.size + axis.pad_low + axis.pad_high
+        single = pair = shifted(pair, -axis.pad_low, length)
+        taps = 1
+        for digit in f"{axis.window:b}"[1:]:
+            parts = [pair, shifted(pair, taps * axis.dilation, length)]
+            if digit == "1":
+                parts.append(shifted(single, 2 * taps * axis.dilation, length))
+            pair, taps = _merged(parts, q), 2 * taps + int(digit)
+        return shifted(pair, 0, axis.out, axis.stride)
+
+
+def _merged(parts: list[Any], q: float) -> tuple[jax.Array, jax.Array]:
+    """Several pairs of a peak and a sum relative to it, as one."""
+    peak = functools.reduce(jnp.maximum, (own for own, _ in parts))
+    total = jnp.zeros_like(peak)
+    for own, sums in parts:
+        is_peak = own == peak
+        total += sums * _power(jnp.where(is_peak, 1, own / jnp.where(is_peak, 1, peak)), q)
+    return peak, total
