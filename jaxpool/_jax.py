@@ -224,7 +224,7 @@ def before_widening(ctx: Context, value: Any) -> tuple[Context, ir.Value] | None
     if isinstance(value.owner, ir.Block) or value.owner.operation.name != "stablehlo.convert":
         return None
     source = value.owner.operation.operands[0]
-    if dtype := {"i8": np.int8, "ui8": np.uint8}.get(str(source.type.element_type)):
+    if dtype := {"i1": np.bool_, "i8": np.int8, "ui8": np.uint8}.get(str(source.type.element_type)):
         x: Any = ctx.avals_in[0]
         return ctx.replace(avals_in=[x.update(dtype=np.dtype(dtype), weak_type=False)]), source
     return None

@@ -201,9 +201,9 @@ def windowed_sum(
 
 
 def _sums_fit_int32(given: np.dtype, result: np.dtype, geometry: Geometry) -> bool:
-    """Whether 64-bit sums of narrow integers can be left to the kernels, which have none."""
+    """Whether sums of narrow integers can be taken in int32, the kernels' only integer sum."""
     windows = [axis.window for axis in geometry.axes]
-    if not jnp.issubdtype(result, jnp.integer) or result.itemsize < 8 or not is_static(*windows):
+    if not jnp.issubdtype(result, jnp.integer) or not is_static(*windows):
         return False
     return math.prod(windows) << (1 if given == np.bool_ else 8 * given.itemsize) <= 2**31
 

@@ -51,8 +51,12 @@ def lower(primitive: Any, ctx: _jax.Context, *operands: Any, **params: Any) -> A
     ):
         narrow_ctx, source, choice = found
         y: Any = ctx.avals_out[0]
-        bound = functools.partial(primitive.from_bytes, dtype=y.dtype, backend=choice, **params)
-        return _jax.lower_traced(bound, narrow_ctx, [source], multiple_results=False)
+
+        def from_bytes(x: jax.Array) -> Any:
+            x = x.astype(jnp.uint8) if x.dtype == bool else x
+            return primitive.from_bytes(x, dtype=y.dtype, backend=choice, **params)
+
+        return _jax.lower_traced(from_bytes, narrow_ctx, [source], multiple_results=False)
     if primitive.expand or (primitive.with_modes and params["geometry"].has_modes):
         if staging := primitive.staged and _staging(ctx, operands, backend, params["geometry"]):
             return traced(primitive.staged, backend=staging)

@@ -99,13 +99,15 @@ def test_complex_inputs(backend):
 
 
 @pytest.mark.cpu
-@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "bool"])
 @pytest.mark.parametrize("shape", [(1, 300, 701, 3), (300, 19, 14, 1), (4, 20, 30, 35)])
 def test_the_cpu_kernels_read_bytes_with_no_wide_copy(dtype, shape):
-    x = np.random.default_rng(0).integers(0, 256, shape, np.uint8).view(dtype)
+    x = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    x = x > 99 if dtype == "bool" else x.view(dtype)
 
     def pools(backend, x):
         return [
+            jaxpool.sum_pool(x, 4, 4, backend=backend),
             jaxpool.avg_pool(x, 5, 4, "SAME", False, backend=backend),
             jaxpool.avg_pool(x, 3, 2, 1, padding_mode="reflect", backend=backend),
             jaxpool.sum_pool(x.astype(np.int32), 3, 3, activation="relu", backend=backend),
@@ -113,7 +115,8 @@ def test_the_cpu_kernels_read_bytes_with_no_wide_copy(dtype, shape):
 
     executable = compiled(functools.partial(pools, "native"), x)
     assert set(kernels(executable)) == {"staged_byte_sum"}
-    assert executable.memory_analysis().temp_size_in_bytes < x.nbytes
+    as_uint8 = x.nbytes if dtype == "bool" else 0
+    assert executable.memory_analysis().temp_size_in_bytes - as_uint8 < x.nbytes
     assert_same(executable(x), run(functools.partial(pools, "xla"), x), 1e-6)
 
 
