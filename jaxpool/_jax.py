@@ -71,12 +71,26 @@ def dense(tangent: Any) -> jax.Array:
 
 
 def register_batching(primitive: Primitive, rule: Rule) -> None:
-    """`rule(mapped_axis, args, dims, **params)`; `mapped_axis` is only for `broadcast_mapped`."""
+    """`rule(mapped_axis, args, dims, **params)`; `mapped_axis` is only for `mapped_at`."""
     batching.fancy_primitive_batchers[primitive] = rule
 
 
-def broadcast_mapped(x: jax.Array, mapped_axis: Any, dim: int) -> jax.Array:
-    return batching.broadcast(x, mapped_axis.size, dim, mapped_axis.explicit_mesh_axis)
+def mapped_at(
+    dim: int, mapped_axis: Any, args: Sequence[jax.Array], dims: Sequence[int | None]
+) -> list[jax.Array]:
+    """The arrays, each with the mapped axis at `dim`, and all split alike along it."""
+    names = mapped_axis.explicit_mesh_axis
+
+    def broadcast(x: jax.Array) -> jax.Array:
+        if names and jax.typeof(x).sharding.mesh.empty:  # JAX would leave the new axis whole
+            mesh = next(mesh for a in args if not (mesh := jax.typeof(a).sharding.mesh).empty)
+            x = jax.reshard(x, jax.NamedSharding(mesh, jax.P()))
+        return batching.broadcast(x, mapped_axis.size, dim, names)
+
+    return [
+        broadcast(x) if at is None else jax.numpy.moveaxis(x, at, dim)
+        for x, at in zip(args, dims, strict=True)
+    ]
 
 
 def register_taylor_series(primitive: Primitive, rule: Rule) -> None:

@@ -141,11 +141,6 @@ def _batch_windows(
         may_be_split = any(map(_jax.may_be_split_by_xla, args))
         dim = 0 if first < dim and (dim <= last or may_be_split) else dim
         geometry = geometry.starting_at(first + (dim <= first))
-        args = [
-            _jax.broadcast_mapped(arg, mapped_axis, dim)
-            if source is None
-            else jnp.moveaxis(arg, source, dim)
-            for arg, source in zip(args, batch_dims, strict=True)
-        ]
+        args = _jax.mapped_at(dim, mapped_axis, args, batch_dims)
     result = primitive.bind(*args, geometry=geometry, **params)
     return result, [dim] * len(result) if primitive.multiple_results else dim

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
@@ -57,10 +56,7 @@ def _batch(
     """The mapped axis joins the batch; or the boxes, which saves copying maps that it shares."""
 
     def mapped_at(dim: int, first: int) -> list[jax.Array]:
-        return [
-            _jax.broadcast_mapped(x, mapped_axis, dim) if at is None else jnp.moveaxis(x, at, dim)
-            for x, at in zip(args[first:], dims[first:], strict=True)
-        ]
+        return _jax.mapped_at(dim, mapped_axis, args[first:], dims[first:])
 
     def mapped(result: Any, dim: int | None) -> tuple[Any, Any]:
         return result, [dim] * len(result) if primitive.multiple_results else dim

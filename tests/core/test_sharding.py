@@ -168,6 +168,25 @@ def test_unpool_takes_operands_that_are_split_differently(backend, specs):
         assert_same(run(unpool, *map(jax.device_put, (X, indices), specs)), expected)
 
 
+def test_split_cotangents_map_over_an_input_that_is_on_no_mesh(backend):
+    def pools(x):
+        return [
+            jaxpool.max_pool(x, 3, 2, 1, backend=backend),
+            jaxpool.avg_pool(x, 3, 2, activation="relu", where=X != 1, backend=backend),
+            jaxpool.lp_pool(x, 2, 2, backend=backend),
+            jaxpool.roi_max_pool(x, np.float32([[[0, 1, 4, 5]]] * 4), 2, backend=backend),
+        ]
+
+    def backward(x, factors):
+        ys, pull_back = jax.vjp(pools, x)
+        return jax.vmap(lambda factor: pull_back([factor * y for y in ys]))(factors)
+
+    factors = np.float32([1, -2])
+    expected = run(backward, X, factors)
+    with jax.set_mesh(mesh_of(EXPLICIT)):
+        assert_same(jax.jit(backward)(X, jax.device_put(factors, P("a"))), expected, 1e-6)
+
+
 def test_pmap(backend):
     calls = every_call(backend, FEW)
     executable = jax.pmap(calls).lower(X).compile()
