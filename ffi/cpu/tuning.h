@@ -171,8 +171,7 @@ inline constexpr int64_t kStagingLeadBytes = 2 << 10;
 
 // Norms
 
-inline constexpr double kNormCycles =
-    1;  // for an element: its power or root, and its trip to a slab
+inline constexpr double kNormCycles = 1;         // an element's power or root, and trip to a slab
 inline constexpr double kNormTileCycles = 4000;  // starting the plain call
 
 }  // namespace jaxpool::cpu

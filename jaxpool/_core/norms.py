@@ -147,17 +147,17 @@ class _Bands:
         """Each window's sum of `sign(x) * abs(x / y) ** (p - 1) * dx`."""
         members, scaled = self._sorted(x)
         terms = _signed_power(scaled, self.p - 1) * dx
-        # A band above a window's highest has only zeros in it, and any finite weight will do.
-        limit = 2.0 ** (jnp.finfo(x.dtype).maxexp * 3 // 4) if self.p > 1 else math.inf
         dy = jnp.zeros_like(y)
         for member, exponent in zip(members, self.exponents, strict=True):
-            weight = jnp.minimum((2.0**exponent / y) ** self._slope_exponent, limit)
-            dy += self.windows.sum(jnp.where(member, terms, 0)) * weight
+            dy += self.windows.sum(jnp.where(member, terms, 0)) * self._weight(2.0**exponent, y)
         return dy
 
-    @property
-    def _slope_exponent(self) -> float:
-        return int(self.p - 1) if self.p.is_integer() else self.p - 1
+    def _weight(self, scale: float, y: jax.Array) -> jax.Array:
+        if self.p < 1:  # the reciprocal of a huge norm would be flushed to zero
+            return (y / scale) ** (1 - self.p)
+        weight = (scale / y) ** (int(self.p - 1) if self.p.is_integer() else self.p - 1)
+        # A band above a window's highest has only zeros in it, and any finite weight will do.
+        return jnp.minimum(weight, 2.0 ** (jnp.finfo(y.dtype).maxexp * 3 // 4))
 
     def _sorted(self, x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
         """Which elements each band has, and every element over its band's scale."""

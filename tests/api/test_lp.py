@@ -90,6 +90,11 @@ def test_other_ranges(dtype, scale, backend):
         assert y.item() == 5 * scale
 
 
+def test_a_root_of_the_largest_floats_has_a_gradient(backend):
+    gradient = jax.grad(lambda x: jaxpool.lp_pool(x, 3, p=0.5, axes=0, backend=backend).sum())
+    np.testing.assert_allclose(gradient(np.float32([3e38, 1, 0])), [1, 3e38**0.5, 0], rtol=1e-5)
+
+
 def test_infinite_p_is_the_largest_magnitude(backend):
     results = results_of(
         lambda x: jaxpool.lp_pool(x, 2, 2, [(0, 2)], p=math.inf, axes=0, backend=backend)
