@@ -14,6 +14,7 @@ import reference
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from jax import lax
+from planning import plans
 from programs import compiled
 
 import jaxpool
@@ -195,7 +196,7 @@ def test_the_cpu_kernels_round_a_mean_and_its_gradient_as_a_division_does(diviso
 @pytest.mark.cpu
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize(
-    ("shape", "window", "dilation"), [((2, 19, 22, 75), 7, 1), ((1, 15, 14, 16, 40), 4, 2)]
+    ("shape", "window", "dilation"), [((2, 19, 22, 139), 7, 1), ((1, 15, 14, 16, 40), 4, 2)]
 )
 def test_a_gradient_gathered_axis_by_axis_goes_to_the_first_of_a_tie(
     shape, window, dilation, dtype
@@ -205,11 +206,15 @@ def test_a_gradient_gathered_axis_by_axis_goes_to_the_first_of_a_tie(
     x, dy = numbers(shape, dtype, 0, (-0.0,)), numbers(shape, dtype, 1)
     x.flat[::211] = np.nan
 
-    def gradient(x, dy):
-        options = {"dilation": dilation, "backend": "native"}
-        return jax.vjp(lambda x: jaxpool.max_pool(x, window, 1, "SAME", **options), x)[1](dy)[0]
+    def pool(x):
+        return jaxpool.max_pool(x, window, 1, "SAME", dilation=dilation, backend="native")
 
-    assert "gather gradient H + gather gradient W" in str(jaxpool.explain(gradient, x, dy))
+    def gradient(x, dy):
+        return jax.vjp(pool, x)[1](dy)[0]
+
+    for vector_bytes in (32, 64):
+        _, (kernel, _) = plans(pool, shape, dtype, True, vector_bytes)
+        assert "gather gradient H + gather gradient W" in kernel
     expected = reference.put(dy, reference.extremum(x, dims, axes)[1], dims, shape)
     for actual in on_each_instruction_set(gradient, x, dy):
         assert_rounded_once(actual, expected, dtype)
