@@ -95,6 +95,17 @@ def test_the_target_names_never_change():
         (MAX.with_field(3, 0), "stride must be from 1"),
         (MAX.with_field(2, 2**31), "window must be from 1 to 2147483647"),
         (MAX.with_field(5, 40), "out must be from"),
+    ],
+)
+def test_a_malformed_call_is_an_error(call, message):
+    with pytest.raises(jax.errors.JaxRuntimeError, match=message):
+        call()
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
         (NORM.changed(p=6.5), "p must be above 0 and at most 6"),
         (NORM.changed(p=np.nan), "p must be above 0"),
         (NORM.changed(axes=np.int64([7, 4, 3, 1, 1, 0, 0, 1, 6, 3, 2, 2, 1, 0, 0, 0])), "adaptive"),
@@ -105,7 +116,7 @@ def test_the_target_names_never_change():
         (NORM_GRADIENT._replace(operands=[y, x, x]), "the shape of its value"),
     ],
 )
-def test_a_malformed_call_is_an_error(call, message):
+def test_a_malformed_norm_is_an_error(call, message):
     with pytest.raises(jax.errors.JaxRuntimeError, match=message):
         call()
 
