@@ -107,12 +107,16 @@ const Reduction& extremum(DType dtype) {
 }
 
 template <class Use>
-const auto& with_float_format(DType dtype, Use use) {
-  if (dtype == DType::kF64) return use(Native<double>{});
+const auto& with_format_up_to_float32(DType dtype, Use use) {
   if (dtype == DType::kF32) return use(Native<float>{});
   if (dtype == DType::kBF16) return use(BFloat16{});
   if (dtype == DType::kF16) return use(Float16{});
   return dtype == DType::kF8E4M3FN ? use(Float8E4M3FN{}) : use(Float8E5M2{});
+}
+
+template <class Use>
+const auto& with_float_format(DType dtype, Use use) {
+  return dtype == DType::kF64 ? use(Native<double>{}) : with_format_up_to_float32(dtype, use);
 }
 
 const Reduction& reduction(const Problem& problem) {
@@ -143,6 +147,11 @@ const Conversions& conversions(DType dtype) {
   if (dtype == DType::kI32) return kConversions<Native<int32_t>>;
   return with_float_format(dtype,
                            []<class Format>(Format) -> auto& { return kConversions<Format>; });
+}
+
+const NormKernels& norm_kernels(DType dtype) {
+  return with_format_up_to_float32(
+      dtype, []<class Format>(Format) -> auto& { return kNormKernels<Format>; });
 }
 
 template <int kLanes = kVectorBytes, int kBytes = kVectorBytes / kLanes>

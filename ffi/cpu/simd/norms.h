@@ -96,11 +96,4 @@ template <class Format>
 inline constexpr NormKernels kNormKernels = {Norms<Format>::powers, Norms<Native<float>>::roots,
                                              Norms<Native<float>>::weights, Norms<Format>::slopes};
 
-inline const NormKernels& norm_kernels(DType dtype) {
-  if (dtype == DType::kF32) return kNormKernels<Native<float>>;
-  if (dtype == DType::kBF16) return kNormKernels<BFloat16>;
-  if (dtype == DType::kF16) return kNormKernels<Float16>;
-  return dtype == DType::kF8E4M3FN ? kNormKernels<Float8E4M3FN> : kNormKernels<Float8E5M2>;
-}
-
 }  // namespace jaxpool::cpu::JAXPOOL_ISA
