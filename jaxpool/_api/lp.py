@@ -89,20 +89,21 @@ def _lp_pool(
     p: float,
     is_in_jet: bool,
 ) -> jax.Array:
-    pool = functools.partial(_plain_lp_pool, norms.Windows(geometry.padded, backend), p, is_in_jet)
+    pool = functools.partial(_plain_lp_pool, geometry.padded, backend, p, is_in_jet)
     with jax.named_scope(function):
         return dispatch.zeroed_and_padded(pool, geometry, x, mask)
 
 
-def _plain_lp_pool(windows: norms.Windows, p: float, is_in_jet: bool, x: jax.Array) -> jax.Array:
+def _plain_lp_pool(
+    geometry: Geometry, backend: str, p: float, is_in_jet: bool, x: jax.Array
+) -> jax.Array:
     x = jnp.abs(x) if jnp.iscomplexobj(x) else x
     given, x = x.dtype, dispatch.promoted(x, jnp.mean)
-    wide = norms.widened(x)
+    wide, windows = norms.widened(x), norms.Windows(geometry, backend)
     if p == 1:
         return windows.sum(norms.magnitude(wide)).astype(x.dtype)
     if p > float(jnp.finfo(wide.dtype).max):
         return windows.peak(wide).astype(x.dtype)
-    geometry, backend = windows.geometry, windows.backend
     if norm_primitives.suits(x, geometry, backend, p):
         return norm_primitives.norms_of(x, geometry, backend=backend, p=p, given=given)
     method = norms.method_for(wide.dtype, geometry, backend, p, given)
