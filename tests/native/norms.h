@@ -7,6 +7,7 @@
 
 #include "cases.h"
 #include "common/norms.h"
+#include "windows.h"
 
 namespace jaxpool::test {
 
@@ -16,6 +17,7 @@ class NormChecker {
  public:
   NormChecker(const Case& c, double p, Random& random)
       : c_(c),
+        windows_(c),
         p_(p),
         x_(c.dtype, c.outer * c.in_pixels() * c.inner, c.skew),
         dx_(c.dtype, x_.size, c.skew),
@@ -72,24 +74,13 @@ class NormChecker {
 
   // Calls visit(x, y) with the index of each element of each window, and that of the window.
   void for_each_tap(auto visit) const {
-    std::vector<std::pair<int64_t, int64_t>> pixels;
-    for (int64_t image = 0; image < c_.outer; ++image) pixels.emplace_back(image, image);
-    for (const Axis& axis : c_.axes) {
-      for (const auto& [x, y] : std::exchange(pixels, {})) {
-        for (int64_t o = 0; o < axis.out; ++o) {
-          const Run taps = axis.taps(o);
-          for (int64_t t = 0; t < taps.count; ++t) {
-            pixels.emplace_back(x * axis.size + taps.first + t * axis.dilation, y * axis.out + o);
-          }
-        }
-      }
-    }
-    for (const auto& [x, y] : pixels) {
-      for (int64_t c = 0; c < c_.inner; ++c) visit(x * c_.inner + c, y * c_.inner + c);
-    }
+    windows_.for_each_output([&](int64_t y, const Window& window, auto at) {
+      for (const int64_t pixel : window.pixels) visit(at(pixel), y);
+    });
   }
 
   const Case& c_;
+  const Windows windows_;
   const double p_;
   Array x_, dx_, y_, dy_;
 };

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "cases.h"
+#include "windows.h"
 
 namespace jaxpool::test {
 
@@ -20,10 +21,8 @@ class Checker {
         groups_(std::move(groups)),
         x_size_(c.outer * c.in_pixels() * c.inner),
         y_size_(c.outer * c.out_pixels() * c.inner),
-        offset_dtype_(offset_type_for(c.offset_count())) {
-    windows_ = {{{0}, {0}, 1}};
-    for (const Axis& axis : c.axes) add_axis(axis);
-  }
+        offset_dtype_(offset_type_for(c.offset_count())),
+        windows_(c) {}
 
   void check_every_op() {
     check_extrema();
@@ -35,7 +34,7 @@ class Checker {
     const Array x = filled(x_size_, true), dy = filled(y_size_, true);
     const auto xs = numbers(x);
     std::vector<Expected> y(y_size_), dx(x_size_);
-    for_each_output([&](int64_t i, const Window& window, auto at) {
+    windows_.for_each_output([&](int64_t i, const Window& window, auto at) {
       const int64_t taps = c_.rule == Divisor::kRealTaps     ? std::ssize(window.pixels)
                            : c_.rule == Divisor::kPaddedTaps ? window.padded_taps
                                                              : 1;
@@ -50,54 +49,12 @@ class Checker {
   }
 
  private:
-  struct Window {
-    std::vector<int64_t> pixels, offsets;
-    int64_t padded_taps;
-  };
   // A number, and the sum of the sizes of its terms, to which rounding errors are proportional.
   struct Expected {
     double value = 0, terms = 0;
     bool may_be_nan = false;  // float8_e4m3fn overflows to NaN, which no activation then clamps
     void add(double term) { value += term, terms += std::abs(term); }
   };
-
-  void add_axis(const Axis& a) {
-    std::vector<Window> windows;
-    for (const Window& outer : windows_) {
-      for (int64_t o = 0; o < a.out; ++o) {
-        std::vector<int64_t> real;
-        int64_t padded = 0;
-        for (int64_t t = 0; t < a.window; ++t) {
-          const int64_t i =
-              (a.adaptive ? o * a.size / a.out : o * a.stride - a.pad_low) + t * a.dilation;
-          if (a.adaptive && i * a.out >= (o + 1) * a.size) break;
-          padded += i < a.size + a.pad_high;
-          if (i >= 0 && i < a.size && i < a.size + a.pad_high) real.push_back(i);
-        }
-        Window& window = windows.emplace_back(Window{{}, {}, outer.padded_taps * padded});
-        for (size_t j = 0; j < outer.pixels.size(); ++j) {
-          for (size_t k = 0; k < real.size(); ++k) {
-            window.pixels.push_back(outer.pixels[j] * a.size + real[k]);
-            window.offsets.push_back(outer.offsets[j] * a.radix() + int64_t(k));
-          }
-        }
-      }
-    }
-    windows_ = std::move(windows);
-  }
-
-  // Calls visit(y index, window, x index of a pixel).
-  template <class Visit>
-  void for_each_output(Visit visit) const {
-    const int64_t pixels = c_.in_pixels(), inner = c_.inner;
-    for (int64_t n = 0, i = 0; n < c_.outer; ++n) {
-      for (const Window& window : windows_) {
-        for (int64_t channel = 0; channel < inner; ++channel) {
-          visit(i++, window, [=](int64_t pixel) { return (n * pixels + pixel) * inner + channel; });
-        }
-      }
-    }
-  }
 
   Array filled(int64_t size, bool is_summed) {
     Array array(c_.dtype, size, c_.skew);
@@ -183,7 +140,7 @@ class Checker {
     Array offsets(offset_dtype_, y_size_, c_.skew);
     std::vector<Expected> y(y_size_), pixels(y_size_, exactly(-1)), gathered(y_size_), dx(x_size_);
     std::vector<uint64_t> winners(y_size_, (uint64_t{1} << 8 * size_of(offset_dtype_)) - 1);
-    for_each_output([&](int64_t i, const Window& window, auto at) {
+    windows_.for_each_output([&](int64_t i, const Window& window, auto at) {
       y[i] = exactly(activated(empty_extremum()));
       if (window.pixels.empty()) return;
       size_t best = 0;
@@ -222,7 +179,7 @@ class Checker {
     Array indices(DType::kI32, y_size_, c_.skew);
     std::vector<int64_t> writers(x_size_, -1);
     const int64_t pixels = c_.in_pixels();
-    for_each_output([&](int64_t i, const Window&, auto at) {
+    windows_.for_each_output([&](int64_t i, const Window&, auto at) {
       indices.set_bits(i, random_() % 16 ? between(random_, -1, pixels) : random_());
       if (indices[i] >= 0 && indices[i] < double(pixels)) writers[at(int64_t(indices[i]))] = i;
     });
@@ -240,7 +197,7 @@ class Checker {
   size_t group_ = 0;
   const int64_t x_size_, y_size_;
   const DType offset_dtype_;
-  std::vector<Window> windows_;
+  const Windows windows_;
 };
 
 // Shapes too rare to leave to chance: wide offsets, long windows, and images cut into many tiles.
