@@ -10,6 +10,7 @@
 #include <tuple>
 #include <utility>
 
+#include "common/overlap.h"
 #include "common/problem.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -126,8 +127,9 @@ const ffi::Ffi* make_handler(const Row& row, std::index_sequence<i...>) {
     typename Family::Attributes attributes{};
     (assign(attributes.*std::get<i>(Family::kAttributes).member, values), ...);
     const auto run = [&] {
-      return Platform::run(
-          context, Family::describe(row.op, attributes, Buffers(operands), Buffers(results)));
+      const Buffers in(operands), out(results);
+      require_no_overlap(in, out);
+      return Platform::run(context, Family::describe(row.op, attributes, in, out));
     };
     try {
       return run();

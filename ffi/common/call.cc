@@ -1,6 +1,5 @@
 #include "common/call.h"
 
-#include <algorithm>
 #include <optional>
 #include <string>
 
@@ -14,10 +13,6 @@ void require_dtype(DType dtype, DTypeSet allowed) {
     if (allowed.contains(info.dtype)) names += (names.empty() ? "" : ", ") + std::string(info.name);
   }
   throw std::invalid_argument("values must be one of " + names + ", got " + name_of(dtype));
-}
-
-bool has_memory(const Buffer& buffer) {
-  return buffer.data && !std::ranges::count(buffer.shape, 0);
 }
 
 }  // namespace
@@ -53,11 +48,6 @@ void check_buffers(const BufferSpecs& operand_specs, const BufferSpecs& result_s
       require(value_dtype.value_or(buffer.dtype) == buffer.dtype,
               "the operand and the result must have the same dtype");
       value_dtype = buffer.dtype;
-    }
-    for (const Buffer& result : results) {
-      const bool is_alias = &result != &buffer && result.data == buffer.data;
-      require(!is_alias || !has_memory(result) || !has_memory(buffer),
-              "the result must not alias another buffer");
     }
   };
   for (size_t i = 0; i < operands.size(); ++i) check(operand_specs[i], operands[i]);

@@ -35,7 +35,7 @@ void require(bool condition, const char* rule);
 void require_within(const char* name, int64_t value, int64_t low, int64_t high);
 int64_t checked_product(int64_t a, int64_t b);
 
-// Holds the number of buffers, the dtypes of values and indices, and aliasing against the table.
+// Holds the number of buffers, and the dtypes of values and indices, against the table.
 void check_buffers(const BufferSpecs& operand_specs, const BufferSpecs& result_specs,
                    DTypeSet dtypes, std::span<const Buffer> operands,
                    std::span<const Buffer> results);

@@ -73,8 +73,10 @@ XLA_FFI_Error* handle_cudnn(XLA_FFI_CallFrame* frame) {
                  int64_t first_axis, ffi::Span<const int64_t> axes, int32_t mode, double scale) {
             try {
               const Attributes attributes{first_axis, {axes.begin(), axes.size()}, false, 0, 0, 1};
-              Runtime::run_cudnn(context, describe_cudnn(kBackward, attributes, mode, scale,
-                                                         Buffers(operands), Buffers(results)));
+              const Buffers in(operands), out(results);
+              require_no_overlap(in, out);
+              Runtime::run_cudnn(context,
+                                 describe_cudnn(kBackward, attributes, mode, scale, in, out));
               return ffi::Error::Success();
             } catch (...) {
               return error_of("jaxpool_cudnn", std::current_exception());

@@ -102,6 +102,14 @@ def test_a_malformed_call_is_an_error(call, message):
         call()
 
 
+def test_one_buffer_as_operand_and_result_is_an_error():
+    image = jnp.zeros(X)
+    axes = np.int64([7, 7, 3, 1, 1, 1, 1, 0, 6, 6, 3, 1, 1, 1, 1, 0])
+    call = jax.ffi.ffi_call("jaxpool_extremum", image, input_output_aliases={0: 0})
+    with pytest.raises(jax.errors.JaxRuntimeError, match="a result must not overlap"):
+        jax.block_until_ready(call(image, **ATTRIBUTES | {"axes": axes}))
+
+
 @pytest.mark.cpu
 @pytest.mark.parametrize(
     ("call", "message"),

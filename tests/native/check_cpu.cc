@@ -8,6 +8,7 @@
 #include "cpu/ops/staged.h"
 #include "cpu/runtime/scratch.h"
 #include "norms.h"
+#include "overlap.h"
 #include "reference.h"
 #include "regions.h"
 #include "staged.h"
@@ -96,6 +97,7 @@ int main(int argc, char** argv) {
     norms.insert(norms.end(), {on_threads(*isa, 0), in_tiny_tiles(*isa)});
     groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5), within_planned_scratch(*isa)});
   }
+  test::check_overlaps();
   test::check_cases(argc, argv, groups);
   const int cases = argc > 1 ? std::atoi(argv[1]) : 400, seed = argc > 2 ? std::atoi(argv[2]) : 0;
   test::check_regions(seed, region_groups);
