@@ -33,7 +33,6 @@ struct Recorder {
   }
 
   void clear(void*, size_t) {}
-  void* scratch(size_t) { return address(4); }
 
   // Aligned, and never followed.
   static void* address(uintptr_t buffer) { return reinterpret_cast<void*>(buffer << 40); }
@@ -47,8 +46,8 @@ std::string record(Recorder& recorder, Problem problem) {
   problem.result = Recorder::address(2);
   const bool has_third = problem.has_offsets() || operation(problem.op).uses(Content::kIndices);
   problem.offsets = has_third ? Recorder::address(3) : nullptr;
-  const Plan plan = make_plan(problem, recorder.card, Scratch::kAllowed);
-  run(recorder, problem, plan);
+  const Plan plan = make_plan(problem, recorder.card, kAnyScratch);
+  run(recorder, problem, plan, Recorder::address(4));
   return to_string(plan, problem);
 }
 

@@ -1,4 +1,6 @@
 #include <future>
+#include <mutex>
+#include <set>
 #include <stdexcept>
 
 #include "cuda/device.h"
@@ -50,6 +52,20 @@ Card ask_card(int ordinal) {
   return {ask(cudaDevAttrMultiProcessorCount), ask(cudaDevAttrMaxThreadsPerMultiProcessor),
           ask(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
           ask(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+}
+
+void load_kernels(int ordinal) {
+  static std::mutex mutex;
+  static std::set<int> ready;
+  std::unique_lock lock(mutex);
+  if (ready.contains(ordinal)) return;
+  lock.unlock();  // loading may wait for this card, which must not hold up the others
+  for (const void* kernel : all_kernels()) {
+    cudaFuncAttributes attributes;
+    check(cudaFuncGetAttributes(&attributes, kernel), "loading jaxpool's kernels");
+  }
+  lock.lock();
+  ready.insert(ordinal);
 }
 
 std::optional<std::string> find_obstacle(int ordinal) {

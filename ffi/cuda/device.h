@@ -3,9 +3,9 @@
 
 #include <cuda_runtime_api.h>
 
-#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cuda/card.h"
 #include "cuda/kernels/portable.h"
@@ -20,6 +20,15 @@ Card ask_card(int ordinal);
 // Why this module's kernels cannot run on a card, if they cannot.
 std::optional<std::string> find_obstacle(int ordinal);
 
+// Every kernel of the module, as the CUDA runtime names it. launch.cu fills it as the module loads.
+inline std::vector<const void*>& all_kernels() {
+  static std::vector<const void*> kernels;
+  return kernels;
+}
+
+// Loads them all on the current card, which has that ordinal, unless that has been done.
+void load_kernels(int ordinal);
+
 struct Device {
   template <class Index, class Kernel>
   void for_each(Index items, const Kernel& kernel) const;
@@ -33,7 +42,6 @@ struct Device {
 
   Card card;
   cudaStream_t stream;
-  std::function<void*(size_t)> scratch;
 };
 
 }  // namespace jaxpool::gpu

@@ -23,9 +23,10 @@ template <class T, class Device>
 void launch_as(Device& device, const Problem& problem, const KernelPlan& plan,
                const Launch& context);
 
-// Queues the plan's kernels on the device, and waits for nothing.
+// Queues the plan's kernels on the device, and waits for nothing. `scratch` holds the plan's
+// `scratch_bytes`, and starts at a whole vector.
 template <class Device>
-void run(Device& device, const Problem& problem, const Plan& plan) {
+void run(Device& device, const Problem& problem, const Plan& plan, void* scratch) {
   if (problem.result_elements() == 0) return;
   constexpr void (*kByDType[])(Device&, const Problem&, const KernelPlan&, const Launch&) = {
       launch_as<F64>,    launch_as<F32>, launch_as<BF16>, launch_as<F16>, launch_as<F8E4M3FN>,
@@ -33,8 +34,7 @@ void run(Device& device, const Problem& problem, const Plan& plan) {
   const auto launch = std::holds_alternative<IndexingPlan>(plan.kernel)
                           ? launch_as<Indexing, Device>
                           : kByDType[int(problem.dtype)];
-  const Launch context{plan.has_wide_indices,
-                       plan.scratch_bytes > 0 ? device.scratch(plan.scratch_bytes) : nullptr};
+  const Launch context{plan.has_wide_indices, plan.scratch_bytes > 0 ? scratch : nullptr};
   const int64_t images = problem.geometry.outer;
   for (int64_t first = 0; first < images; first += plan.images_per_launch) {
     const Problem part = part_of(problem, first, lesser(plan.images_per_launch, images - first));

@@ -1,5 +1,7 @@
 // The handlers of our kernels and of cuDNN. A Runtime says what they run on:
-//   with_device(context, use)   calls use(device); see cuda/kernels/portable.h
+//   load_kernels(), load_cudnn(call)   see `initialize_kernels`
+//   with_device(context, use)          calls use(device); see cuda/kernels/portable.h
+//   allocate(device, bytes)            memory that outlasts the kernels queued while it is held
 //   run_cudnn(context, call)
 #pragma once
 
@@ -9,36 +11,95 @@
 
 namespace jaxpool::gpu {
 
-// Scratch is borrowed from XLA for the length of a call, which a CUDA graph would outlive. So an
-// op's own target plans without scratch and can be captured, and its twin with this suffix is the
-// reverse. Ops that take indices always need scratch, and have no twin.
-inline constexpr char kScratchSuffix[] = "_with_scratch";
+struct ProblemWithScratch {
+  Problem problem;
+  void* scratch;
+  int64_t scratch_bytes;
+};
 
-template <class Runtime, Scratch kScratch>
+// The window family with one more result, which is scratch. XLA keeps that for the call as it does
+// any buffer: on every stream, and in a CUDA graph.
+struct ScratchResultFamily : WindowFamily {
+  static constexpr char kSuffix[] = "_with_scratch_result";
+
+  static ProblemWithScratch describe(Op op, const Attributes& attributes,
+                                     std::span<const Buffer> operands,
+                                     std::span<const Buffer> results) {
+    require(!results.empty() && results.back().dtype == DType::kU8 &&
+                is_aligned(results.back().data, kVectorBytes),
+            "the last result must be scratch: uint8, and aligned to 16 bytes");
+    int64_t bytes = 1;
+    for (const int64_t size : results.back().shape) bytes *= size;
+    return {jaxpool::describe(op, attributes, operands, results.first(results.size() - 1)),
+            results.back().data, bytes};
+  }
+};
+
+template <class Runtime>
 struct Platform {
   using Context = ffi::Context;
 
-  static constexpr bool needs_scratch(Op op) { return op == Op::kUnpool || op == Op::kPick; }
+  static constexpr ffi::Traits traits(auto) { return ffi::Traits::kCmdBufferCompatible; }
 
-  static constexpr ffi::Traits traits(Op op) {
-    const bool borrows = kScratch == Scratch::kAllowed || needs_scratch(op);
-    return borrows ? ffi::Traits{} : ffi::Traits::kCmdBufferCompatible;
-  }
-
-  static ffi::Error run(const ffi::Context& context, const Problem& problem) {
+  static ffi::Error run(const ffi::Context& context, const ProblemWithScratch& call) {
     Runtime::with_device(context, [&](auto& device) {
-      gpu::run(device, problem, make_plan(problem, device.card, kScratch));
+      const Plan plan = make_plan(call.problem, device.card, call.scratch_bytes);
+      gpu::run(device, call.problem, plan, call.scratch);
     });
     return ffi::Error::Success();
   }
 
-  static constexpr ffi::Traits traits(RegionOp) { return ffi::Traits::kCmdBufferCompatible; }
+  static ffi::Error run(const ffi::Context& context, const Problem& problem) {
+    return run(context, ProblemWithScratch{problem, nullptr, 0});
+  }
 
   static ffi::Error run(const ffi::Context& context, const RegionProblem& problem) {
     Runtime::with_device(context, [&](auto& device) { gpu::run(device, problem); });
     return ffi::Error::Success();
   }
 };
+
+// Modules that releases exported have no result for scratch. Their calls allocate it, which keeps
+// them out of CUDA graphs.
+template <class Runtime>
+struct AllocatingPlatform {
+  using Context = ffi::Context;
+
+  static constexpr const char* suffix(Op op) {
+    return op == Op::kUnpool || op == Op::kPick ? "" : "_with_scratch";
+  }
+
+  static constexpr ffi::Traits traits(Op) { return {}; }
+
+  static ffi::Error run(const ffi::Context& context, const Problem& problem) {
+    Runtime::with_device(context, [&](auto& device) {
+      const Plan plan = make_plan(problem, device.card, kAnyScratch);
+      const auto scratch = Runtime::allocate(device, greater(1, plan.scratch_bytes));
+      gpu::run(device, problem, plan, scratch.get());
+    });
+    return ffi::Error::Success();
+  }
+};
+
+ffi::Error guarded(const char* target, auto action) {
+  try {
+    action();
+    return ffi::Error::Success();
+  } catch (...) {
+    return error_of(target, std::current_exception());
+  }
+}
+
+// CUDA loads a kernel at its first launch, and waits for the card to do so. If a collective is
+// running there, and waits for this thread in turn, that is a deadlock. XLA calls this stage before
+// a program queues anything.
+template <class Runtime>
+XLA_FFI_Error* initialize_kernels(XLA_FFI_CallFrame* frame) {
+  static const auto* handler = ffi::Ffi::Bind<ffi::ExecutionStage::kInitialize>()
+                                   .To([] { return guarded("jaxpool", Runtime::load_kernels); })
+                                   .release();
+  return handler->Call(frame);
+}
 
 // Operands x and results y; or operands x, y, dy and results dx.
 inline cudnn::Call describe_cudnn(bool is_backward, const Attributes& attributes, int32_t mode,
@@ -57,50 +118,68 @@ inline cudnn::Call describe_cudnn(bool is_backward, const Attributes& attributes
   return call;
 }
 
-// These are not marked for graphs, so a cuDNN handle is never made during a capture.
-template <class Runtime, bool kBackward>
+// These are not marked for graphs, so a cuDNN handle is never made during XLA's capture.
+template <class Runtime, bool kBackward, ffi::ExecutionStage kStage>
 XLA_FFI_Error* handle_cudnn(XLA_FFI_CallFrame* frame) {
-  static const auto* handler =
-      ffi::Ffi::Bind()
-          .Ctx<ffi::Context>()
-          .RemainingArgs()
-          .RemainingRets()
-          .Attr<int64_t>("first_axis")
-          .Attr<ffi::Span<const int64_t>>("axes")
-          .Attr<int32_t>("mode")
-          .Attr<double>("scale")
-          .To([](ffi::Context context, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                 int64_t first_axis, ffi::Span<const int64_t> axes, int32_t mode, double scale) {
-            try {
-              const Attributes attributes{first_axis, {axes.begin(), axes.size()}, false, 0, 0, 1};
-              const Buffers in(operands), out(results);
-              require_no_overlap(in, out);
-              Runtime::run_cudnn(context,
-                                 describe_cudnn(kBackward, attributes, mode, scale, in, out));
-              return ffi::Error::Success();
-            } catch (...) {
-              return error_of("jaxpool_cudnn", std::current_exception());
-            }
-          })
-          .release();
+  const auto handle = [](ffi::Context context, ffi::RemainingArgs operands,
+                         ffi::RemainingRets results, int64_t first_axis,
+                         ffi::Span<const int64_t> axes, int32_t mode, double scale) {
+    return guarded("jaxpool_cudnn", [&] {
+      const Attributes attributes{first_axis, {axes.begin(), axes.size()}, false, 0, 0, 1};
+      const Buffers in(operands), out(results);
+      const cudnn::Call call = describe_cudnn(kBackward, attributes, mode, scale, in, out);
+      if (kStage == ffi::ExecutionStage::kInitialize) return Runtime::load_cudnn(call);
+      require_no_overlap(in, out);
+      for (const void* array : std::array<const void*, 4>{call.x, call.y, call.dy, call.dx}) {
+        require(is_aligned(array, cudnn::kAlignment), "cuDNN's arrays must be aligned to 16 bytes");
+      }
+      Runtime::run_cudnn(context, call);
+    });
+  };
+  static const auto* handler = ffi::Ffi::Bind<kStage>()
+                                   .template Ctx<ffi::Context>()
+                                   .RemainingArgs()
+                                   .RemainingRets()
+                                   .template Attr<int64_t>("first_axis")
+                                   .template Attr<ffi::Span<const int64_t>>("axes")
+                                   .template Attr<int32_t>("mode")
+                                   .template Attr<double>("scale")
+                                   .To(handle)
+                                   .release();
   return handler->Call(frame);
 }
 
-// Target name -> capsule, for jax.ffi.register_ffi_target.
+// Target name -> stage -> capsule, for jax.ffi.register_ffi_target.
 template <class Runtime>
 nanobind::dict handlers() {
-  using Borrowing = Platform<Runtime, Scratch::kAllowed>;
-  nanobind::dict table =
-      handler_table<Platform<Runtime, Scratch::kForbidden>, WindowFamily, RegionFamily>();
-  const nanobind::dict twins = handler_table<Borrowing>();
+  const auto capsule = [](XLA_FFI_Handler* handler) {
+    return nanobind::capsule(reinterpret_cast<void*>(handler));
+  };
+  nanobind::dict table;
+  const auto add = [&](const std::string& target, nanobind::handle execute,
+                       XLA_FFI_Handler* initialize = initialize_kernels<Runtime>) {
+    nanobind::dict stages;
+    stages["initialize"] = capsule(initialize);
+    stages["execute"] = execute;
+    table[target.c_str()] = stages;
+  };
+
+  const auto plain = handler_table<Platform<Runtime>, WindowFamily, RegionFamily>();
+  for (const auto [target, execute] : plain) add(nanobind::str(target).c_str(), execute);
+
+  const auto with_result = handler_table<Platform<Runtime>, ScratchResultFamily>();
+  const auto allocating = handler_table<AllocatingPlatform<Runtime>>();
   for (const auto& row : kWindowOps) {
-    if (Borrowing::needs_scratch(row.op)) continue;
-    table[(std::string(row.target) + kScratchSuffix).c_str()] = twins[row.target];
+    const std::string target = row.target;
+    add(target + ScratchResultFamily::kSuffix, with_result[row.target]);
+    add(target + AllocatingPlatform<Runtime>::suffix(row.op), allocating[row.target]);
   }
-  table["jaxpool_cudnn_forward"] =
-      nanobind::capsule(reinterpret_cast<void*>(handle_cudnn<Runtime, false>));
-  table["jaxpool_cudnn_backward"] =
-      nanobind::capsule(reinterpret_cast<void*>(handle_cudnn<Runtime, true>));
+
+  using enum ffi::ExecutionStage;
+  add("jaxpool_cudnn_forward", capsule(handle_cudnn<Runtime, false, kExecute>),
+      handle_cudnn<Runtime, false, kInitialize>);
+  add("jaxpool_cudnn_backward", capsule(handle_cudnn<Runtime, true, kExecute>),
+      handle_cudnn<Runtime, true, kInitialize>);
   return table;
 }
 

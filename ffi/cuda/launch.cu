@@ -39,6 +39,18 @@ __global__ void __launch_bounds__(kMaxBlockThreads, 1)
   kernel(Block{int(blockIdx.x), int(blockDim.x)});
 }
 
+template <class Function>
+Function* listed(Function* kernel) {
+  all_kernels().push_back(reinterpret_cast<const void*>(kernel));
+  return kernel;
+}
+
+// Launches name their kernels through these, so `all_kernels` can miss none.
+template <class Kernel, class Index>
+void (*const kRunItems)(Kernel, Index) = listed(run_items<Kernel, Index>);
+template <class Kernel>
+void (*const kRunBlocks)(Kernel) = listed(run_blocks<Kernel>);
+
 template <class... Parameters>
 void enqueue(void (*kernel)(Parameters...), Grid grid, const Device& device,
              Parameters... arguments) {
@@ -58,12 +70,12 @@ void enqueue(void (*kernel)(Parameters...), Grid grid, const Device& device,
 template <class Index, class Kernel>
 void Device::for_each(Index items, const Kernel& kernel) const {
   const Grid grid{ceil_div(items, kBlockThreads), kBlockThreads, 0};
-  enqueue(run_items<Kernel, Index>, grid, *this, kernel, items);
+  enqueue(kRunItems<Kernel, Index>, grid, *this, kernel, items);
 }
 
 template <class Kernel>
 void Device::cooperate(Grid grid, const Kernel& kernel) const {
-  enqueue(run_blocks<Kernel>, grid, *this, kernel);
+  enqueue(kRunBlocks<Kernel>, grid, *this, kernel);
 }
 
 template void launch_as<JAXPOOL_FORMAT>(Device&, const Problem&, const KernelPlan&, const Launch&);

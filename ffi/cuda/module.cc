@@ -3,6 +3,8 @@
 #include <nanobind/stl/string.h>
 
 #include <atomic>
+#include <memory>
+#include <tuple>
 
 #include "cuda/device.h"
 #include "cuda/handlers.h"
@@ -29,21 +31,52 @@ int current_device() {
 // How many calls XLA has captured in CUDA graphs, which nothing else would tell a test.
 std::atomic<int64_t> captured_calls;
 
+// cuDNN loads a kernel at its first launch, and has no other way to be asked. So the call is
+// captured on a stream of its own, where nothing runs, and the graph is thrown away.
+void rehearse(const cudnn::Call& call, int ordinal) {
+  cudnn::make_handle(cudnn::installed(), ordinal);
+  cudaStream_t stream;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  if (cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed) == cudaSuccess) {
+    try {
+      cudnn::run(cudnn::installed(), ordinal, stream, call);
+    } catch (const std::exception&) {  // the real call will say so, if the capture was not at fault
+    }
+    cudaGraph_t graph;
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+  }
+  cudaStreamDestroy(stream);
+  cudaGetLastError();
+}
+
 struct Runtime {
+  static void load_kernels() { gpu::load_kernels(current_device()); }
+
+  static void load_cudnn(const cudnn::Call& call) {
+    // Each thread keeps its own list, and so needs no lock.
+    thread_local std::vector<std::tuple<int, bool, cudnn::Call>> rehearsed;
+    const std::tuple kind{current_device(), call.dx != nullptr,
+                          cudnn::Call{call.geometry, call.dtype, call.mode, 1, nullptr, nullptr}};
+    if (std::ranges::count(rehearsed, kind)) return;
+    rehearse(call, current_device());
+    rehearsed.push_back(kind);
+  }
+
   template <class Use>
   static void with_device(const ffi::Context& context, Use use) {
     const cudaStream_t stream = from<Stream>(context);
     cudaStreamCaptureStatus capture;
     check(cudaStreamIsCapturing(stream, &capture), "asking about the stream");
     if (capture == cudaStreamCaptureStatusActive) ++captured_calls;
-    ffi::DiagnosticEngine diagnostic;  // which the allocator keeps, so `from` cannot make one
-    auto allocator =
-        ffi::CtxDecoding<ffi::ScratchAllocator>::Decode(context.api(), context.ctx(), diagnostic);
-    Device device{ask_card(current_device()), stream, [&](size_t bytes) {
-                    const auto memory = allocator->Allocate(bytes, kVectorBytes);
-                    return memory ? *memory : throw std::bad_alloc();
-                  }};
+    Device device{ask_card(current_device()), stream};
     use(device);
+  }
+
+  // The memory is freed in the stream's order, so after the kernels that use it.
+  static std::shared_ptr<void> allocate(const Device& device, int64_t bytes) {
+    void* memory;
+    check(cudaMallocAsync(&memory, bytes, device.stream), "allocating scratch");
+    return {memory, [stream = device.stream](void* memory) { cudaFreeAsync(memory, stream); }};
   }
 
   static void run_cudnn(const ffi::Context& context, const cudnn::Call& call) {

@@ -74,10 +74,12 @@ def test_the_handlers_bind_what_is_lowered(calls):
     handlers = extension.cuda.handlers()
     distinct = {target: rest for target, *rest in calls}
     assert set(distinct) == KERNELS | CUDNN
-    assert {target.removesuffix("_with_scratch") for target in handlers} == set(distinct)
+    assert {target.partition("_with_scratch")[0] for target in handlers} == set(distinct)
 
     for target, (operands, results, attributes) in distinct.items():
-        jax.ffi.register_ffi_target(f"replayed_{target}", handlers[target], platform="cpu")
+        jax.ffi.register_ffi_target(
+            f"replayed_{target}", handlers[target]["execute"], platform="cpu"
+        )
         call = jax.ffi.ffi_call(f"replayed_{target}", results)
         arrays = [np.zeros(operand.shape, operand.dtype) for operand in operands]
         with jax.default_device(jax.devices("cpu")[0]):

@@ -107,6 +107,8 @@ void require_expressible(const Call& call) {
 
 }  // namespace
 
+void make_handle(const Api& api, int device) { const BorrowedHandle handle(api, device); }
+
 void run(const Api& api, int device, void* stream, const Call& call, Limits limits) {
   const Geometry geometry = without_idle_depth(call.geometry);
   require_expressible(call);
@@ -119,7 +121,8 @@ void run(const Api& api, int device, void* stream, const Call& call, Limits limi
   while (geometry.outer % planes != 0) --planes;
   const Shape shape(geometry, planes);
   const int64_t images = geometry.outer / planes;
-  const int64_t max_batch = lesser(limits.batch, limits.elements / (largest * planes));
+  int64_t max_batch = lesser(limits.batch, limits.elements / (largest * planes));
+  if (max_batch > kAlignment) max_batch -= max_batch % kAlignment;  // as aligned as the first part
 
   const Descriptor windows = describe_windows(api, call.mode, shape);
   const BorrowedHandle handle(api, device);

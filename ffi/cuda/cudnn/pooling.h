@@ -15,12 +15,20 @@ struct Call {
   void* y;  // read only, if there is a gradient
   const void* dy = nullptr;
   void* dx = nullptr;
+
+  bool operator==(const Call&) const = default;
 };
 
 // cuDNN counts elements in 32 bits, and is reported to fail at a batch of 65,536.
 struct Limits {
   int64_t elements = INT32_MAX, batch = 65535;
 };
+
+// cuDNN does not say what alignment its pooling needs, so it gets that of the widest access.
+inline constexpr int kAlignment = 16;
+
+// Makes the handle that the next call on that device will use, unless one is idle.
+void make_handle(const Api& api, int device);
 
 // Queues the call on `stream`, in as many parts as `limits` ask for. Throws if cuDNN cannot express
 // it or fails.

@@ -5,7 +5,6 @@
 //   for_each(items, kernel)      kernel(item) for each item, one thread each
 //   cooperate(grid, kernel)      kernel(block) for each block; see Block in cuda/launch.cu
 //   clear(pointer, bytes)
-//   scratch(bytes)               memory that lasts until the call's kernels have run
 #pragma once
 
 #include <vector_types.h>

@@ -2,8 +2,14 @@
 
 namespace jaxpool::gpu {
 
+int64_t bytes_per_split(const Problem& problem, Lanes lanes) {
+  const int count = lanes == Lanes::kRow ? 1 : lane_count(lanes, problem.dtype);
+  const int64_t packs = in_packs(problem.geometry, lanes, problem.dtype).out_elements();
+  return packs * count * partial_bytes(problem, 1);
+}
+
 BlockReducePlan plan_block_reduce(const Problem& problem, Lanes lanes, const Card& card,
-                                  Scratch scratch) {
+                                  int64_t max_scratch_bytes) {
   const int vector = full_lanes(problem.dtype);
   const bool has_vectors = lanes == Lanes::kChannels || lanes == Lanes::kRow;
   const Geometry geometry =
@@ -38,8 +44,10 @@ BlockReducePlan plan_block_reduce(const Problem& problem, Lanes lanes, const Car
 
   // A second launch pays only if the first would leave whole multiprocessors without a block.
   const int64_t blocks = ceil_div(windows, plan.packs);
-  if (scratch == Scratch::kForbidden || blocks >= card.multiprocessors) return plan;
-  while (is_idle() && 2 * plan.splits() <= kMaxSplits &&
+  if (blocks >= card.multiprocessors) return plan;
+  const int64_t max_splits =
+      lesser(kMaxSplits, max_scratch_bytes / bytes_per_split(problem, lanes));
+  while (is_idle() && 2 * plan.splits() <= max_splits &&
          2 * plan.splits() * plan.group_threads() * kMinTapsPerSplitThread <= taps) {
     if (can_double_rows()) {
       plan.row_splits *= 2;

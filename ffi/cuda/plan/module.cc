@@ -7,7 +7,7 @@ namespace jaxpool::gpu {
 namespace {
 
 PlanSummary summarize(const Problem& problem, const Card& card) {
-  const Plan plan = make_plan(problem, card, Scratch::kAllowed);
+  const Plan plan = make_plan(problem, card, kAnyScratch);
   return {to_string(plan, problem), plan.scratch_bytes};
 }
 

@@ -7,10 +7,6 @@
 namespace jaxpool::gpu {
 namespace {
 
-bool is_aligned(const void* address, int64_t bytes) {
-  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
-}
-
 int64_t image_elements(const Geometry& geometry) {
   return greater(1, greater(geometry.in_pixels(), geometry.out_pixels()) * geometry.inner);
 }
@@ -40,20 +36,24 @@ int64_t images_within(const Geometry& geometry, int64_t max_elements) {
   return images > kAlignedImages ? images - images % kAlignedImages : images;
 }
 
-Plan plan_indexing(const Problem& problem, const Card& card) {
+Plan plan_indexing(const Problem& problem, const Card& card, int64_t max_scratch_bytes) {
   const Geometry& geometry = problem.geometry;
   Plan plan{IndexingPlan{}, images_within(geometry, card.max_elements),
             needs_wide_indices(problem, card)};
   if (problem.has_offsets()) return plan;
   require(geometry.out_pixels() <= kSizeLimit, "the pooled axes must hold at most 2^31 indices");
-  plan.images_per_launch = images_within(geometry, lesser(card.max_elements, kMaxClaimElements));
-  const int64_t claims = plan.images_per_launch * geometry.in_pixels() * geometry.inner;
-  plan.scratch_bytes = greater(1, claims) * sizeof(uint32_t);
+  const int64_t claim_bytes = greater(1, geometry.in_pixels() * geometry.inner) * sizeof(uint32_t);
+  require(claim_bytes <= max_scratch_bytes,
+          "scratch must hold a word for each element of an image");
+  plan.images_per_launch =
+      lesser(images_within(geometry, lesser(card.max_elements, kMaxClaimElements)),
+             max_scratch_bytes / claim_bytes);
+  plan.scratch_bytes = plan.images_per_launch * claim_bytes;
   return plan;
 }
 
 // For windows that overlap so much that reading every tap would be slow.
-std::optional<Plan> plan_scan(const Problem& problem, const Card& card) {
+std::optional<Plan> plan_scan(const Problem& problem, const Card& card, int64_t max_scratch_bytes) {
   const Geometry& geometry = problem.geometry;
   const double taps = double(geometry.out_pixels()) * double(geometry.offset_count());
   if (taps <= kMaxDirectReads * double(geometry.in_pixels() + geometry.out_pixels())) return {};
@@ -62,10 +62,13 @@ std::optional<Plan> plan_scan(const Problem& problem, const Card& card) {
   for (const Axis& axis : geometry.axes) largest *= double(greater(axis.size, axis.out));
   if (2 * largest > double(card.max_elements)) return {};  // threads may be twice the elements
   const int64_t max_elements = lesser(card.max_elements / 2, kMaxScanElements);
-  const int64_t images = std::clamp<int64_t>(max_elements / int64_t(largest), 1, geometry.outer);
-  const int64_t bytes = images * int64_t(largest) * partial_bytes(problem, 1);
-  const auto passes = std::ranges::count(geometry.axes, false, &Axis::is_identity);
-  return Plan{ScanPlan{bytes}, images, false, lesser(passes, 2) * bytes};
+  const int64_t buffers = lesser(std::ranges::count(geometry.axes, false, &Axis::is_identity), 2);
+  const int64_t image_bytes = int64_t(largest) * partial_bytes(problem, 1);
+  const int64_t images =
+      lesser(std::clamp<int64_t>(max_elements / int64_t(largest), 1, geometry.outer),
+             max_scratch_bytes / (buffers * image_bytes));
+  if (images == 0) return {};
+  return Plan{ScanPlan{images * image_bytes}, images, false, buffers * images * image_bytes};
 }
 
 KernelPlan plan_backward(const Problem& problem, int64_t all_images, const Card& card) {
@@ -95,22 +98,22 @@ Plan with_block_reduce(Plan plan, const Problem& problem, const BlockReducePlan&
   plan.kernel = kernel;
   plan.has_wide_indices |= !kTunedDTypes.contains(problem.dtype);
   if (kernel.splits() > 1) {
-    const int lanes = kernel.lanes == Lanes::kRow ? 1 : lane_count(kernel.lanes, problem.dtype);
-    const int64_t packs = in_packs(problem.geometry, kernel.lanes, problem.dtype).out_elements();
-    plan.scratch_bytes = packs * kernel.splits() * lanes * partial_bytes(problem, 1);
+    plan.scratch_bytes = kernel.splits() * bytes_per_split(problem, kernel.lanes);
   }
   return plan;
 }
 
 Plan plan_forward(Plan plan, const Problem& problem, int64_t all_images, const Card& card,
-                  Scratch scratch) {
+                  int64_t max_scratch_bytes) {
   const bool is_tuned = kTunedDTypes.contains(problem.dtype);
   if (is_tuned && pools_whole_rows(problem.geometry) && is_aligned(problem.source, kVectorBytes) &&
       problem.geometry.axes[2].size % full_lanes(problem.dtype) == 0) {
-    return with_block_reduce(plan, problem, plan_block_reduce(problem, Lanes::kRow, card, scratch));
+    return with_block_reduce(plan, problem,
+                             plan_block_reduce(problem, Lanes::kRow, card, max_scratch_bytes));
   }
   const Lanes lanes = choose_lanes(problem);
-  const auto shared = plan_block_reduce(problem, is_tuned ? lanes : Lanes::kOne, card, scratch);
+  const auto shared =
+      plan_block_reduce(problem, is_tuned ? lanes : Lanes::kOne, card, max_scratch_bytes);
   if (shared.group_threads() >= (is_tuned ? kMinGroupThreads : kMinUntunedGroupThreads)) {
     return with_block_reduce(plan, problem, shared);
   }
@@ -121,11 +124,12 @@ Plan plan_forward(Plan plan, const Problem& problem, int64_t all_images, const C
   return plan;
 }
 
-Plan plan_pooling(const Problem& whole, const Card& card, Scratch scratch) {
+Plan plan_pooling(const Problem& whole, const Card& card, int64_t max_scratch_bytes) {
   Plan plan{DirectPlan{Lanes::kOne}, whole.geometry.outer, needs_wide_indices(whole, card)};
   if (plan.has_wide_indices) {
     if (whole.writes_input_shape()) return plan;
-    return with_block_reduce(plan, whole, plan_block_reduce(whole, Lanes::kOne, card, scratch));
+    return with_block_reduce(plan, whole,
+                             plan_block_reduce(whole, Lanes::kOne, card, max_scratch_bytes));
   }
 
   plan.images_per_launch = images_within(whole.geometry, card.max_elements);
@@ -137,7 +141,7 @@ Plan plan_pooling(const Problem& whole, const Card& card, Scratch scratch) {
     if (const auto bands = plan_bands(part_of(problem, 0, 1), card)) return Plan{*bands, 1};
   }
 
-  const auto scan = scratch == Scratch::kAllowed ? plan_scan(whole, card) : std::nullopt;
+  const auto scan = plan_scan(whole, card, max_scratch_bytes);
   const double max_steps = scan ? kMaxTileSteps : INFINITY;
   if (problem.op == Op::kScatter) {
     if (const auto tiles = plan_separable_scatter(problem, card, max_steps)) return with(*tiles);
@@ -146,7 +150,7 @@ Plan plan_pooling(const Problem& whole, const Card& card, Scratch scratch) {
   }
   if (scan) return *scan;
   if (problem.writes_input_shape()) return with(plan_backward(problem, whole.geometry.outer, card));
-  return plan_forward(plan, problem, whole.geometry.outer, card, scratch);
+  return plan_forward(plan, problem, whole.geometry.outer, card, max_scratch_bytes);
 }
 
 }  // namespace
@@ -171,7 +175,7 @@ int partial_bytes(const Problem& problem, int lanes) {
   return 2 * (lanes > 1 ? kVectorBytes : wide);
 }
 
-Plan make_plan(const Problem& problem, const Card& card, Scratch scratch) {
+Plan make_plan(const Problem& problem, const Card& card, int64_t max_scratch_bytes) {
   if (problem.result_elements() == 0) return {};
   switch (problem.op) {
     case Op::kExtremum:
@@ -179,12 +183,12 @@ Plan make_plan(const Problem& problem, const Card& card, Scratch scratch) {
     case Op::kScatter:
     case Op::kSum:
     case Op::kSpread:
-      return plan_pooling(problem, card, scratch);
+      return plan_pooling(problem, card, max_scratch_bytes);
     case Op::kGather:
     case Op::kLocate:
     case Op::kUnpool:
     case Op::kPick:
-      return plan_indexing(problem, card);
+      return plan_indexing(problem, card, max_scratch_bytes);
   }
   throw std::logic_error("there is no such operation");
 }

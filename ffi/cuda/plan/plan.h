@@ -102,11 +102,11 @@ struct Plan {
   int64_t scratch_bytes = 0;
 };
 
-// Scratch is lent for the length of a call, so a call that a CUDA graph may capture can have none.
-// Only unpooling and its transpose cannot do without.
-enum class Scratch : bool { kForbidden, kAllowed };
+inline constexpr int64_t kAnyScratch = INT64_MAX;
 
-Plan make_plan(const Problem& problem, const Card& card, Scratch scratch);
+// A call's scratch is sized when it is lowered, and its shapes, addresses or card may turn out
+// otherwise, so a plan makes do with what there is. Only unpooling and its transpose need some.
+Plan make_plan(const Problem& problem, const Card& card, int64_t max_scratch_bytes);
 
 // One line for people to read.
 std::string to_string(const Plan& plan, const Problem& problem);

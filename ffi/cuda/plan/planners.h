@@ -33,6 +33,9 @@ std::optional<StagedPlan> plan_staged(const Problem& problem, const Card& card);
 std::optional<TwoByTwoPlan> plan_two_by_two(const Problem& problem, const Card& card);
 
 BlockReducePlan plan_block_reduce(const Problem& problem, Lanes lanes, const Card& card,
-                                  Scratch scratch);
+                                  int64_t max_scratch_bytes);
+
+// The scratch that a block reduction takes for each of the blocks that split a window.
+int64_t bytes_per_split(const Problem& problem, Lanes lanes);
 
 }  // namespace jaxpool::gpu

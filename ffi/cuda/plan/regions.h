@@ -1,11 +1,11 @@
-// How threads share a call on regions. A pure function of its shapes, like every plan.
+// How threads share a call on regions. A pure function of the problem, like every plan.
 #pragma once
 
 #include <bit>
 #include <string>
 
 #include "common/regions.h"
-#include "cuda/tuning.h"
+#include "cuda/plan/shapes.h"
 
 namespace jaxpool::gpu {
 
@@ -21,14 +21,22 @@ constexpr int region_lanes(DType dtype, bool is_vectorized) {
                                      : kRegionLanes / 4;
 }
 
+// Whether the channels of every pixel and of every bin start at a whole vector.
+inline bool has_aligned_pixels(const RegionProblem& problem) {
+  const auto is_whole = [](const void* array) { return is_aligned(array, kVectorBytes); };
+  return problem.inner * size_of(problem.dtype) % kVectorBytes == 0 && is_whole(problem.y) &&
+         is_whole(problem.indices) &&
+         std::ranges::all_of(std::span(problem.levels, problem.level_count), is_whole,
+                             &RegionProblem::Level::data);
+}
+
 // Channels are the inner axis, or where there is none, the planes.
 struct RegionPlan {
   explicit RegionPlan(const RegionProblem& problem)
       : is_planar(problem.inner == 1),
         channels(is_planar ? problem.planes : problem.inner),
         planes(is_planar ? 1 : problem.planes),
-        is_vectorized(has_region_vectors(problem.dtype) &&
-                      problem.inner * size_of(problem.dtype) % 16 == 0) {
+        is_vectorized(has_region_vectors(problem.dtype) && has_aligned_pixels(problem)) {
     const int64_t needed = ceil_div(channels, region_lanes(problem.dtype, is_vectorized));
     channel_threads = is_planar ? 1 : int(lesser(std::bit_ceil(uint64_t(needed)), kWarp));
     channel_tiles = ceil_div(needed, channel_threads);

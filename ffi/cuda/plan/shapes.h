@@ -21,6 +21,11 @@ constexpr int lane_count(Lanes lanes, DType dtype) {
 // Kernels with several lanes keep offsets in 16 bits.
 constexpr int max_offset_bytes(int lanes) { return lanes > 1 ? 2 : 4; }
 
+// XLA may hand over a slice of an array, which can start at any element.
+inline bool is_aligned(const void* address, int64_t bytes) {
+  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
+
 // The problem from `x` elements into its input-shaped array, and `y` into its output-shaped ones.
 inline Problem advanced(Problem problem, int64_t x, int64_t y) {
   const auto past = [](const void* data, int64_t elements, DType dtype) {

@@ -7,7 +7,7 @@
 
 using namespace jaxpool;
 using namespace jaxpool::test;
-using gpu::Scratch;
+using gpu::kAnyScratch;
 
 const gpu::Card kH100 = gpu::nominal_card(90), kT4 = gpu::nominal_card(75);
 
@@ -17,10 +17,15 @@ gpu::Card limited(gpu::Card card, int64_t max_elements) {
   return card;
 }
 
-Backend on_host(gpu::Card card, Scratch scratch, bool goes_backwards) {
+Backend on_host(gpu::Card card, int64_t max_scratch_bytes, bool goes_backwards) {
   return [=](const Problem& problem) {
     HostDevice device{card, goes_backwards};
-    gpu::run(device, problem, make_plan(problem, card, scratch));
+    const bool takes_indices = problem.op == Op::kUnpool || problem.op == Op::kPick;
+    const gpu::Plan plan =
+        make_plan(problem, card, takes_indices ? kAnyScratch : max_scratch_bytes);
+    Array scratch(DType::kU8, plan.scratch_bytes);
+    scratch.poison(0xff);
+    gpu::run(device, problem, plan, scratch.data());
   };
 }
 
@@ -83,7 +88,7 @@ void check_scans(const std::vector<std::vector<Backend>>& groups) {
     c.inner = between(random, 1, 2);
     const Problem problem =
         c.problem(Op::kExtremum, c.dtype, nullptr, nullptr, DType::kU8, nullptr);
-    const gpu::Plan plan = make_plan(problem, kH100, Scratch::kAllowed);
+    const gpu::Plan plan = make_plan(problem, kH100, kAnyScratch);
     if (!std::holds_alternative<gpu::ScanPlan>(plan.kernel) ||
         c.out_pixels() * c.offset_count() > 400'000) {
       continue;
@@ -97,7 +102,7 @@ void check_scans(const std::vector<std::vector<Backend>>& groups) {
 void check_kernels_for_large_arrays() {
   const gpu::Card card{1, gpu::kWarp, 64 << 10, 64 << 10};
   const std::vector<std::vector<Backend>> groups = {
-      {on_host(card, Scratch::kAllowed, false), on_host(card, Scratch::kAllowed, true)}};
+      {on_host(card, kAnyScratch, false), on_host(card, kAnyScratch, true)}};
   Random random(2);
   const auto strided = [&] {
     const int64_t size = between(random, 9, 17), stride = between(random, 2, 4);
@@ -166,8 +171,8 @@ void check_huge_plans() {
       const Problem problem = c.problem(op, c.dtype, buffers[0], buffers[1],
                                         offset_type_for(c.offset_count()), buffers[2]);
       HostDevice device{.only_plans = true};
-      const gpu::Plan plan = make_plan(problem, device.card, Scratch::kAllowed);
-      gpu::run(device, problem, plan);
+      const gpu::Plan plan = make_plan(problem, device.card, kAnyScratch);
+      gpu::run(device, problem, plan, buffers[0]);
       if (plan.has_wide_indices == needs_wide_indices) continue;
       std::fprintf(stderr, "op %d has the wrong index width for %s\n", int(op), c.text().c_str());
       std::exit(1);
@@ -185,12 +190,12 @@ RegionBackend regions_on_host(bool goes_backwards) {
 int main(int argc, char** argv) {
   check_huge_plans();
   // Two orders of threads must give the same bits, or there is a race.
-  const std::vector<Backend> both_orders = {on_host(kH100, Scratch::kAllowed, false),
-                                            on_host(kH100, Scratch::kAllowed, true)};
+  const std::vector<Backend> both_orders = {on_host(kH100, kAnyScratch, false),
+                                            on_host(kH100, kAnyScratch, true)};
   const std::vector<std::vector<Backend>> groups = {
       both_orders,
-      {on_host(limited(kT4, 3000), Scratch::kForbidden, false)},
-      {on_host(limited(kH100, 4), Scratch::kAllowed, true)}};
+      {on_host(limited(kT4, 3000), 0, false)},
+      {on_host(limited(kH100, 4), kAnyScratch, true)}};
   check_every_variant(groups);
   check_scans({both_orders});
   check_kernels_for_large_arrays();

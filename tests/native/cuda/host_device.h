@@ -45,8 +45,6 @@ struct HostDevice {
   bool goes_backwards = false;  // a result that depends on the order of threads is a race
   bool only_plans = false;      // for arrays too large to make
 
-  std::vector<Array> scratch_arrays = {};
-
   template <class Visit>
   void in_order(int64_t count, Visit visit) const {
     for (int64_t i = 0; i < count; ++i) visit(goes_backwards ? count - 1 - i : i);
@@ -86,12 +84,6 @@ struct HostDevice {
 
   void clear(void* data, size_t bytes) const {
     if (!only_plans) std::memset(data, 0, bytes);
-  }
-
-  void* scratch(size_t bytes) {
-    Array& array = scratch_arrays.emplace_back(DType::kU8, only_plans ? 0 : bytes);
-    array.poison(0xff);
-    return array.data();
   }
 
  private:

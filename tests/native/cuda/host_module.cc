@@ -26,11 +26,18 @@ class DefaultFloatEnvironment {
 };
 
 struct Runtime {
+  static void load_kernels() {}
+  static void load_cudnn(const cudnn::Call&) {}
+
   template <class Use>
   static void with_device(const ffi::Context&, Use use) {
     const DefaultFloatEnvironment environment;
     HostDevice device;
     use(device);
+  }
+
+  static std::shared_ptr<void> allocate(const HostDevice&, int64_t bytes) {
+    return {std::malloc(bytes), std::free};
   }
 
   static void run_cudnn(const ffi::Context&, const cudnn::Call& call) {
