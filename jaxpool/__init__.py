@@ -1,6 +1,6 @@
 """Fast, exact pooling for JAX."""
 
-from jaxpool import compat, nn
+from jaxpool import _onnx, compat, nn  # noqa: F401
 from jaxpool._api.adaptive import (
     adaptive_avg_pool,
     adaptive_max_pool,

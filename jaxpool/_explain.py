@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxpool import _jax
 from jaxpool._api.arguments import Arguments
-from jaxpool._backends import choose, extension
+from jaxpool._backends import cuda, extension, kernels
 from jaxpool._backends.choose import Runner
+from jaxpool._backends.site import Site
 from jaxpool._core import lowering
+from jaxpool._core.route import Kernel, Rewrite, Route, Xla
+from jaxpool._jax import mlir
 
 _PLATFORMS = (None, "cpu", "cuda", "rocm", "tpu")
 
@@ -29,6 +30,7 @@ def explain(f: Callable[..., Any], *args: Any, platform: str | None = None) -> s
 
     Returns:
         A paragraph for each primitive: its shapes, its backend and why, its kernel and its scratch.
+        One that is rewritten into others says why, and their paragraphs follow.
 
     Examples:
         >>> x = jax.ShapeDtypeStruct((8, 112, 112, 64), jnp.float32)
@@ -44,7 +46,7 @@ def explain(f: Callable[..., Any], *args: Any, platform: str | None = None) -> s
         check.reject("f", f, "a function", TypeError)
     platform = "cuda" if platform == "gpu" else check.choice("platform", platform, _PLATFORMS)
     paragraphs: list[str] = []
-    token = lowering.listener.set(lambda lowered: paragraphs.append(_describe(lowered)))
+    token = lowering.listener.set(lambda *heard: paragraphs.append(_describe(*heard)))
     try:
         # A new function, so that no cache of JAX's answers in place of the lowering rules.
         traced = jax.jit(lambda *args: f(*args)).trace(*args)
@@ -54,16 +56,18 @@ def explain(f: Callable[..., Any], *args: Any, platform: str | None = None) -> s
     return "\n\n".join(paragraphs) or "No pool of jaxpool's is reached."
 
 
-def _describe(lowered: lowering.Lowered) -> str:
-    primitive, ctx, _, choice = lowered
-    title = f"{_jax.scope(ctx)}: {primitive.name.removeprefix('jaxpool_')}".removeprefix(": ")
-    kernel, scratch = _kernel_and_scratch(lowered)
-    lines = {
-        "shapes": f"{_shapes(ctx.avals_in)} -> {_shapes(ctx.avals_out)}",
-        "backend": f"{choice.runner.value}, as {choice.reason}",
-        "kernel": kernel,
-        "scratch": scratch,
-    }
+def _describe(primitive: Any, site: Site, route: Route) -> str:
+    title = f"{mlir.scope(site.ctx)}: {primitive.name.removeprefix('jaxpool_')}".removeprefix(": ")
+    lines = {"shapes": f"{_shapes(site.operands)} -> {_shapes(site.results)}"}
+    match route:
+        case Rewrite():
+            lines["becomes"] = f"other primitives, as {route.reason}"
+        case Xla():
+            lines["backend"] = f"xla, as {route.reason}"
+            lines |= {"kernel": "lax operations, for XLA to compile", "scratch": "XLA's to decide"}
+        case Kernel():
+            lines["backend"] = f"{route.runner.value}, as {route.reason}"
+            lines["kernel"], lines["scratch"] = _kernel_and_scratch(site, route)
     return "\n".join([title, *(f"  {name + ':':9}{text}" for name, text in lines.items())])
 
 
@@ -71,22 +75,11 @@ def _shapes(avals: Sequence[Any]) -> str:
     return ", ".join(f"{aval.dtype.name}[{','.join(map(str, aval.shape))}]" for aval in avals)
 
 
-def _kernel_and_scratch(lowered: lowering.Lowered) -> tuple[str, str]:
-    primitive, ctx, params, choice = lowered
-    if choice.runner is Runner.XLA:
-        return "lax operations, for XLA to compile", "XLA's to decide"
-    if choice.runner is Runner.CUDNN:
+def _kernel_and_scratch(site: Site, route: Kernel) -> tuple[str, str]:
+    if route.runner is Runner.CUDNN:
         return "cuDNN's to decide", "none"
-    arrays: Any = ctx.avals_in, ctx.avals_out
-    attributes = primitive.call(**params).attributes
-    call = (
-        primitive.name,
-        *([(x.dtype.name, x.shape) for x in side] for side in arrays),
-        {name: np.asarray(value).tolist() for name, value in attributes.items()},
-    )
-    if "cuda" not in _jax.platforms(ctx):
-        kernel, scratch = extension.cpu.plan(*call)
-        return kernel, f"{scratch:,} bytes for each thread"
-    capability = choose.compute_capability(_jax.gpu(ctx))
-    kernel, scratch = extension.cuda_plans.plan(*call, capability)
-    return kernel, f"{scratch:,} bytes"
+    if "cuda" in site.platforms:
+        kernel, scratch = cuda.plan(site, route.target, route.call)
+        return kernel, f"{scratch:,} bytes"
+    kernel, scratch = extension.cpu.plan(*kernels.for_planner(site, route.target, route.call))
+    return kernel, f"{scratch:,} bytes for each thread"

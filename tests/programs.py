@@ -10,9 +10,10 @@ import textwrap
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import compute_on
 
 import jaxpool
-from jaxpool._core.pool import Pool
+from jaxpool._core.primitive import Pool
 
 KERNELS = {p.name for p in Pool.all if p.xla}
 
@@ -139,6 +140,12 @@ def output_of(process):
 
 def lowered_for(platform, function, *args):
     return jax.jit(function).trace(*args).lower(lowering_platforms=(platform,)).as_text()
+
+
+def on_the_host(function):
+    """`compute_on`, whose signature changed with JAX 0.11."""
+    decorate = getattr(compute_on, "compute_on2", compute_on.compute_on)
+    return decorate(function, compute_type="device_host", out_memory_spaces=jax.memory.Space.Device)
 
 
 def targets(text):

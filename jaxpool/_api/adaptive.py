@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Options, OutputSizes, Sizes, WithIndices
-from jaxpool._core import dispatch
+from jaxpool._core.windows import pools
 from jaxpool._geometry import Divisor, Taps
 
 
@@ -181,7 +181,7 @@ def _max(
 ) -> eager.Compiled:
     geometry = check.bins(check.array("inputs", x, ordered=True).shape, sizes, axes)
     return eager.compiled(
-        dispatch.extremum,
+        pools.extremum,
         squeezes=not check.flag("keepdims", keepdims),
         function=check.function,
         geometry=geometry,
@@ -195,7 +195,7 @@ def _average(
     check: Arguments, x: jax.Array, sizes: Any, axes: Any, keepdims: bool, backend: str
 ) -> eager.Compiled:
     return eager.compiled(
-        dispatch.windowed_sum,
+        pools.windowed_sum,
         squeezes=not check.flag("keepdims", keepdims),
         function=check.function,
         geometry=check.bins(check.array("inputs", x).shape, sizes, axes),

@@ -15,7 +15,6 @@ import numpy as np
 from jaxpool._backends import cudnn
 from jaxpool._backends.activation import ACTIVATIONS
 from jaxpool._backends.choose import BACKENDS
-from jaxpool._core import onnx
 from jaxpool._geometry import PADDING_MODES, SIZE_LIMIT, Axis, Geometry, Shape, Size, is_static
 
 Sizes: TypeAlias = int | np.integer | Sequence[int] | np.ndarray
@@ -48,9 +47,6 @@ class Arguments:
     """Reads the arguments of one public function, and names it in every error."""
 
     function: str
-
-    def __post_init__(self) -> None:
-        onnx.register_if_loaded()
 
     def reject(
         self, name: str, value: Any, accepts: str, error: type[Exception] = ValueError

@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpool import _jax
 from jaxpool._api.arguments import Arguments
-from jaxpool._core import onnx
+from jaxpool._core.entry import entry_point
 
 Compiled = Callable[[jax.Array, jax.Array | None], Any]  # takes the inputs and their mask
 _Read = TypeVar("_Read")
@@ -27,7 +26,6 @@ def remembered(read: Callable[..., _Read]) -> Callable[..., _Read]:
     results: dict[Any, _Read] = {}
 
     def cached(function: str, x: jax.Array, *arguments: Any) -> _Read:
-        onnx.register_if_loaded()
         # As text, since lists have no hash, and since 2.0 equals 2 but is an error.
         key = function, x.shape, x.dtype, repr(arguments), os.environ.get("JAXPOOL_BACKEND")
         try:
@@ -68,4 +66,4 @@ def compiled(entry: Callable[..., Any], squeezes: bool = False, **static: Any) -
         return jnp.squeeze(y, static["geometry"].dims) if squeezes else y
 
     run.__name__ = static["function"]
-    return _jax.inlined_jit(run)
+    return entry_point()(run)

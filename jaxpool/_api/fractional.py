@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpool import _jax
 from jaxpool._api.arguments import Arguments, Options, Sizes, WithIndices, is_sequence
-from jaxpool._core import dispatch
+from jaxpool._core.entry import entry_point
+from jaxpool._core.windows import pools
 from jaxpool._geometry import Geometry, Shape, Size, is_static
 
 
@@ -137,7 +137,7 @@ def single_key(check: Arguments, key: Any) -> jax.Array:
     return key
 
 
-@functools.partial(_jax.inlined_jit, static_argnames=("geometry", "outs", "indices", "backend"))
+@entry_point("geometry", "outs", "indices", "backend")
 def _fractional_max_pool(
     x: jax.Array,
     samples: jax.Array,
@@ -147,7 +147,7 @@ def _fractional_max_pool(
     indices: bool,
     backend: str,
 ) -> Any:
-    results = dispatch.extremum(
+    results = pools.extremum(
         x, function="fractional_max_pool", geometry=geometry, backend=backend, indices=indices
     )
     for i, (dim, out) in enumerate(zip(geometry.dims, outs, strict=True)):

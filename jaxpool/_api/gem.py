@@ -17,11 +17,11 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpool import _jax
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Sizes
 from jaxpool._backends.xla.reductions import accumulator_dtype
-from jaxpool._core import dispatch
+from jaxpool._core.entry import entry_point
+from jaxpool._core.windows import pools
 from jaxpool._geometry import Divisor, Geometry, Taps
 
 
@@ -93,12 +93,12 @@ class _Means:
 
     def mean(self, x: jax.Array, mask: jax.Array | None) -> jax.Array:
         divisor = Divisor(Taps.REAL)
-        return dispatch.windowed_sum(x, mask, function="gem_pool", divisor=divisor, **vars(self))
+        return pools.windowed_sum(x, mask, function="gem_pool", divisor=divisor, **vars(self))
 
     def dominant(self, x: jax.Array, p: jax.Array, mask: jax.Array | None) -> jax.Array:
         """The largest element, or for a negative `p` the smallest."""
         signed = lax.stop_gradient(jnp.where(p < 0, -x, x))
-        return jnp.abs(dispatch.extremum(signed, mask, function="gem_pool", **vars(self)))
+        return jnp.abs(pools.extremum(signed, mask, function="gem_pool", **vars(self)))
 
 
 @functools.lru_cache(eager.MAX_REMEMBERED)
@@ -109,7 +109,7 @@ def _compiled(means: _Means, eps: float, keepdims: bool) -> Callable[..., jax.Ar
         sizes = enumerate(means.geometry.out_shape(x.shape))
         shape = tuple(size for dim, size in sizes if dim not in dropped)
         p = Arguments("gem_pool").broadcastable("p", p, shape, "the result")
-        x = dispatch.promoted(x, jnp.mean)
+        x = pools.promoted(x, jnp.mean)
         with jax.named_scope("gem_pool"):
             wide = x.astype(accumulator_dtype(x.dtype))
             if mask is not None:
@@ -118,7 +118,7 @@ def _compiled(means: _Means, eps: float, keepdims: bool) -> Callable[..., jax.Ar
             y = _gem(means, jnp.maximum(wide, eps), p, mask)
             return jnp.squeeze(y.astype(x.dtype), dropped)
 
-    return _jax.inlined_jit(gem_pool)
+    return entry_point()(gem_pool)
 
 
 @jax.custom_jvp

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpool import _jax
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Padding, PaddingMode, Sizes
-from jaxpool._core import dispatch, norm_primitives, norms
+from jaxpool._core.windows import norm_primitives, norms, pools
 from jaxpool._geometry import Geometry
+from jaxpool._jax import tracing
 
 
 def lp_pool(
@@ -57,7 +57,7 @@ def lp_pool(
         Array([ 5., 13.], dtype=float32)
     """
     options = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    return _read("lp_pool", inputs, where, options, p, backend, _jax.is_in_jet(inputs))
+    return _read("lp_pool", inputs, where, options, p, backend, tracing.is_in_jet(inputs))
 
 
 @eager.pooling
@@ -91,14 +91,14 @@ def _lp_pool(
 ) -> jax.Array:
     pool = functools.partial(_plain_lp_pool, geometry.padded, backend, p, is_in_jet)
     with jax.named_scope(function):
-        return dispatch.zeroed_and_padded(pool, geometry, x, mask)
+        return pools.zeroed_and_padded(pool, geometry, x, mask)
 
 
 def _plain_lp_pool(
     geometry: Geometry, backend: str, p: float, is_in_jet: bool, x: jax.Array
 ) -> jax.Array:
     x = jnp.abs(x) if jnp.iscomplexobj(x) else x
-    given, x = x.dtype, dispatch.promoted(x, jnp.mean)
+    given, x = x.dtype, pools.promoted(x, jnp.mean)
     wide, windows = norms.widened(x), norms.Windows(geometry, backend)
     if p == 1:
         return windows.sum(norms.magnitude(wide)).astype(x.dtype)

@@ -13,11 +13,11 @@ from jax import lax
 from jax.lax import reduce_window as _lax_reduce_window
 from jax.typing import ArrayLike
 
-from jaxpool import _jax
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Padding, Sizes, is_sequence
-from jaxpool._core import dispatch
+from jaxpool._core.windows import pools
 from jaxpool._geometry import Axis, Geometry
+from jaxpool._jax import tracing
 
 _COMPUTATIONS = {
     "max": (lax.max, jnp.maximum),
@@ -60,7 +60,7 @@ def reduce_window(
     """
     windows = window_dimensions, window_strides, padding, base_dilation, window_dilation
     name = next((name for name, forms in _COMPUTATIONS.items() if computation in forms), None)
-    start = _jax.known_scalar(init_value)
+    start = tracing.known_scalar(init_value)
     if name and start is not None and isinstance(operand, jax.Array | np.ndarray):
         x = operand if isinstance(operand, jax.Array) else jnp.asarray(operand)
         if compiled := _read("reduce_window", x, name, start, *windows):
@@ -157,8 +157,8 @@ def _read(
         return None
     call = {"function": check.function, "geometry": geometry, "backend": check.backend("auto")}
     if reduction == "add":
-        return eager.compiled(dispatch.windowed_sum, divisor=None, **call)
-    return eager.compiled(dispatch.extremum, minimum=reduction == "min", **call)
+        return eager.compiled(pools.windowed_sum, divisor=None, **call)
+    return eager.compiled(pools.extremum, minimum=reduction == "min", **call)
 
 
 def _identities(reduction: str, dtype: Any) -> tuple[float, ...]:

@@ -11,9 +11,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._api.arguments import Arguments, Sizes, is_sequence
-from jaxpool._core import region_dispatch
-from jaxpool._core.boxes import EDGE_LIMIT
-from jaxpool._core.region_dispatch import Call, Sampling
+from jaxpool._core.regions import pools
+from jaxpool._core.regions.boxes import EDGE_LIMIT
+from jaxpool._core.regions.pools import Request, Sampling
 from jaxpool._geometry import SIZE_LIMIT, Shape, is_static
 from jaxpool._regions import MAX_SAMPLING_RATIO, MAX_SIZE
 
@@ -59,8 +59,8 @@ def roi_align(
     x, corners = check.array("inputs", inputs), check.coordinates("boxes", boxes)
     scales = (check.positive("spatial_scale", spatial_scale),)
     sampling = Sampling(scales, check.ratio(sampling_ratio), check.flag("aligned", aligned))
-    call = check.call("inputs", [x], corners, output_shape, axes, backend)
-    return region_dispatch.align(call, sampling, [x], corners)
+    request = check.request("inputs", [x], corners, output_shape, axes, backend)
+    return pools.align(request, sampling, [x], corners)
 
 
 def multiscale_roi_align(
@@ -120,8 +120,8 @@ def multiscale_roi_align(
         check.positive("canonical_size", canonical_size),
         check.finite("canonical_level", canonical_level),
     )
-    call = check.call("levels", maps, corners, output_shape, axes, backend)
-    return region_dispatch.align(call, sampling, [maps[i] for i in order], corners)
+    request = check.request("levels", maps, corners, output_shape, axes, backend)
+    return pools.align(request, sampling, [maps[i] for i in order], corners)
 
 
 def roi_max_pool(
@@ -158,9 +158,9 @@ def roi_max_pool(
     check = RegionArguments("roi_max_pool")
     x, corners = check.array("inputs", inputs, ordered=True), check.coordinates("boxes", boxes)
     scale = check.positive("spatial_scale", spatial_scale)
-    call = check.call("inputs", [x], corners, output_shape, axes, backend)
-    check.check_exact_bins(call, x.shape)
-    return region_dispatch.maximum(call, scale, x, corners)
+    request = check.request("inputs", [x], corners, output_shape, axes, backend)
+    check.check_exact_bins(request, x.shape)
+    return pools.maximum(request, scale, x, corners)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -221,7 +221,7 @@ class RegionArguments(Arguments):
             self.reject("spatial_scales", value, "consecutive powers of two, such as (1/4, 1/8)")
         return scales
 
-    def call(
+    def request(
         self,
         name: str,
         levels: Sequence[jax.Array],
@@ -230,7 +230,7 @@ class RegionArguments(Arguments):
         axes: Any,
         backend: Any,
         images: int = 1,
-    ) -> Call:
+    ) -> Request:
         """Checks the shapes of `levels`, the argument called `name`, and all that goes with it."""
         if boxes.ndim < 2 or boxes.shape[-1] != 4:
             self.reject("boxes", boxes.shape, "of shape (*batch, R, 4)")
@@ -265,10 +265,10 @@ class RegionArguments(Arguments):
         pixels = images * sum(map(math.prod, sizes))
         if is_static(pixels) and pixels >= SIZE_LIMIT:
             self.reject(name, shapes, "of fewer than 2^31 pixels for the boxes to choose from")
-        return Call(self.function, dims, out, self.backend_without_cudnn(backend))
+        return Request(self.function, dims, out, self.backend_without_cudnn(backend))
 
-    def check_exact_bins(self, call: Call, shape: Shape) -> None:
-        for dim, out in zip(call.dims, call.out, strict=True):
+    def check_exact_bins(self, request: Request, shape: Shape) -> None:
+        for dim, out in zip(request.dims, request.out, strict=True):
             if is_static(shape[dim], out) and (shape[dim] + 1) * out >= EDGE_LIMIT:
                 accepts = f"below 2^30 when multiplied by the size of the image, {shape[dim]}"
-                self.reject(self.output_name, call.out, accepts)
+                self.reject(self.output_name, request.out, accepts)

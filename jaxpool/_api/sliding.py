@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Options, Padding, PaddingMode, Sizes, WithIndices
-from jaxpool._core import dispatch
+from jaxpool._core.windows import pools
 from jaxpool._geometry import Divisor, Taps
 
 
@@ -297,7 +297,7 @@ def _extremum(
 ) -> eager.Compiled:
     geometry = check.windows(check.array("inputs", x, ordered=True).shape, *windows)
     return eager.compiled(
-        dispatch.extremum,
+        pools.extremum,
         function=check.function,
         geometry=geometry,
         backend=check.backend(backend),
@@ -317,7 +317,7 @@ def _sum(
     backend: str,
 ) -> eager.Compiled:
     return eager.compiled(
-        dispatch.windowed_sum,
+        pools.windowed_sum,
         function=check.function,
         divisor=averaging and _divisor(check, *averaging),
         geometry=check.windows(check.array("inputs", x).shape, *windows),

@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._api.arguments import Arguments, Sizes
-from jaxpool._core import dispatch
+from jaxpool._core.windows import pools
 from jaxpool._geometry import SIZE_LIMIT, Axis, Geometry
 
 
@@ -62,9 +62,7 @@ def max_unpool(
         return jnp.zeros(shape, y.dtype)
     # Only the two sizes of each axis matter here, and bins can relate any two.
     geometry = Geometry.of(dims, list(map(Axis.bins, sizes, counts)))
-    return dispatch.unpool(
-        y, positions, function=check.function, geometry=geometry, backend=resolved
-    )
+    return pools.unpool(y, positions, function=check.function, geometry=geometry, backend=resolved)
 
 
 def _as_int32(check: Arguments, indices: Any) -> jax.Array:

@@ -21,7 +21,7 @@ class Mode(enum.IntEnum):
     MAX_DETERMINISTIC = 3
 
 
-def call(geometry: Geometry, mode: Mode, scale: float) -> kernels.Call:
+def call(geometry: Geometry, mode: Mode, scale: float) -> kernels.CustomCall:
     return kernels.geometry_call(geometry, mode=np.int32(mode), scale=np.float64(scale))
 
 

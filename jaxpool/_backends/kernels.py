@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpool._backends import extension
 from jaxpool._backends.activation import ACTIVATIONS
+from jaxpool._backends.site import Site
 from jaxpool._geometry import PLAIN_SUM, Divisor, Geometry, Shape, is_static
 
 MAX_AXES = 3
@@ -22,7 +22,7 @@ DTYPES = (
 )
 
 
-class Call(NamedTuple):
+class CustomCall(NamedTuple):
     """A custom call, less its target and its arrays."""
 
     batch_rank: int  # how many leading axes all its arrays share, which XLA may split
@@ -42,10 +42,10 @@ def obstacle(dtype: np.dtype, shape: Shape, geometry: Geometry | None) -> str | 
     return None
 
 
-def geometry_call(geometry: Geometry, **attributes: Any) -> Call:
+def geometry_call(geometry: Geometry, **attributes: Any) -> CustomCall:
     first = geometry.dims[0]
     axes = np.array([axis.fields for axis in geometry.axes], np.int64).ravel()
-    return Call(first, {"first_axis": np.int64(first), "axes": axes, **attributes})
+    return CustomCall(first, {"first_axis": np.int64(first), "axes": axes, **attributes})
 
 
 def window_call(
@@ -53,7 +53,7 @@ def window_call(
     minimum: bool = False,
     activation: str | None = None,
     divisor: Divisor = PLAIN_SUM,
-) -> Call:
+) -> CustomCall:
     """Every operation on windows takes the same attributes, and ignores those it has no use for."""
     return geometry_call(
         geometry,
@@ -64,17 +64,8 @@ def window_call(
     )
 
 
-def cuda_target(
-    target: str,
-    operands: list[Any],
-    results: list[Any],
-    attributes: dict[str, Any],
-    capability: int,
-) -> str:
-    """The target, or its twin if the best plan needs scratch, which keeps it out of CUDA graphs."""
-    twin = f"{target}_with_scratch"
-    if twin not in extension.cuda_targets:
-        return target
-    values = {name: np.asarray(value).tolist() for name, value in attributes.items()}
-    _, scratch_bytes = extension.cuda_plans.plan(target, operands, results, values, capability)
-    return twin if scratch_bytes else target
+def for_planner(site: Site, target: str, call: CustomCall) -> tuple[Any, ...]:
+    """The call in plain values, as the native modules' `plan` takes it."""
+    arrays = ([(x.dtype.name, x.shape) for x in side] for side in (site.operands, site.results))
+    attributes = {name: np.asarray(value).tolist() for name, value in call.attributes.items()}
+    return target, *arrays, attributes

@@ -1,18 +1,17 @@
-"""The facts that the choice of a backend rests on, gathered while a primitive is lowered.
+"""The facts that a route rests on, gathered while a primitive is lowered."""
 
-They are read from the program so far. A wrong guess about XLA may cost time, never a result.
-"""
-
+import dataclasses
+import functools
 import itertools
 import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxpool import _jax
+from jaxpool import _tuning
 from jaxpool._geometry import Geometry
+from jaxpool._jax import mlir, program
 
-_MAX_OPERATIONS_READ = 100  # enough to pass a batch norm and an activation
 _PRODUCTS = ("stablehlo.convolution", "stablehlo.dot_general")
 # These either do no arithmetic, or leave their result in memory whatever follows them.
 _NOT_ELEMENTWISE = re.compile(
@@ -31,63 +30,75 @@ class Product(NamedTuple):
     element_type: str  # such as "f32"
 
 
-class Site(NamedTuple):
-    """One use of a primitive, and its surroundings."""
+class Survey(NamedTuple):
+    """What the program so far shows of a pool's neighbours. A wrong guess costs only time."""
 
-    platforms: tuple[str, ...]
-    device: Any  # the GPU, if it is known
-    is_exported: bool
     is_nested: bool  # in a loop, a branch or an inner `jit`
-    values: Any  # the shape and dtype of the first result
+    follows_product: Product | None  # the nearest
+    follows_elementwise: bool
+    may_follow_crop: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """One use of a primitive."""
+
+    ctx: mlir.Context
+    values: Sequence[Any]  # the operands, in the module that is being lowered
     geometry: Geometry | None
-    has_fusible_form: bool  # on the XLA path, it is one that XLA can fuse with its neighbours
-    follows_product: Product | None = None  # the nearest
-    follows_elementwise: bool = False
-    may_follow_crop: bool = False
-    may_feed_product: bool = False  # the program has weights for as many channels as the result
+    is_dry_run: bool = False  # nothing is going to be run
+
+    @property
+    def operands(self) -> Sequence[Any]:
+        """Their shapes, dtypes and shardings."""
+        return self.ctx.avals_in
+
+    @property
+    def results(self) -> Sequence[Any]:
+        return self.ctx.avals_out
+
+    @property
+    def platforms(self) -> tuple[str, ...]:
+        return mlir.platforms(self.ctx)
+
+    @property
+    def is_exported(self) -> bool:
+        return mlir.is_exporting(self.ctx)
+
+    @property
+    def is_offloaded(self) -> bool:
+        return mlir.is_offloaded(self.ctx)
+
+    @functools.cached_property
+    def device(self) -> Any:
+        """The GPU, if it is known."""
+        return mlir.gpu(self.ctx)
+
+    @functools.cached_property
+    def survey(self) -> Survey:
+        def upstream(value: Any) -> list[program.Operation]:
+            operations = program.upstream(self.ctx, value, _PRODUCTS)
+            return list(itertools.islice(operations, _tuning.MAX_OPERATIONS_SURVEYED))
+
+        makers = upstream(self.values[0])
+        all_makers = itertools.chain(makers, *map(upstream, self.values[1:]))
+        product = next((op for op in all_makers if op.name in _PRODUCTS), None)
+        is_nested = program.is_nested()
+        is_made_elsewhere = all(_VIEWS.fullmatch(op.name) for op in makers)
+        return Survey(
+            is_nested,
+            product and _describe(product),
+            _starts_elementwise(makers),
+            any(op.crops for op in makers) or (is_nested and is_made_elsewhere),
+        )
 
 
-def survey(
-    ctx: _jax.Context,
-    operands: Sequence[Any],
-    geometry: Geometry | None,
-    has_fusible_form: bool,
-) -> Site:
-    def upstream(operand: Any) -> list[_jax.Operation]:
-        return list(itertools.islice(_jax.upstream(ctx, operand, _PRODUCTS), _MAX_OPERATIONS_READ))
-
-    makers = upstream(operands[0])
-    all_makers = itertools.chain(makers, *map(upstream, operands[1:]))
-    product = next((op for op in all_makers if op.name in _PRODUCTS), None)
-    values, is_nested = ctx.avals_out[0], _jax.is_nested()
-    is_made_elsewhere = all(_VIEWS.fullmatch(op.name) for op in makers)
-    return Site(
-        platforms=_jax.platforms(ctx),
-        device=_jax.gpu(ctx),
-        is_exported=_jax.is_exporting(ctx),
-        is_nested=is_nested,
-        values=values,
-        geometry=geometry,
-        has_fusible_form=has_fusible_form,
-        follows_product=product and _describe(product),
-        follows_elementwise=_starts_elementwise(makers),
-        may_follow_crop=any(op.crops for op in makers) or (is_nested and is_made_elsewhere),
-        may_feed_product=any(_are_weights(shape, values) for shape in _jax.argument_shapes(ctx)),
-    )
-
-
-def _describe(product: _jax.Operation) -> Product:
+def _describe(product: program.Operation) -> Product:
     weights = product.operand_shapes[1]
     spatial_axes = len(weights) - 2 if product.name == "stablehlo.convolution" else 0
     return Product(spatial_axes, math.prod(weights), product.element_type)
 
 
-def _starts_elementwise(makers: Sequence[_jax.Operation]) -> bool:
+def _starts_elementwise(makers: Sequence[program.Operation]) -> bool:
     nearest = next((op.name for op in makers if not _VIEWS.fullmatch(op.name)), None)
     return nearest is not None and not _NOT_ELEMENTWISE.fullmatch(nearest)
-
-
-def _are_weights(shape: tuple[int, ...], values: Any) -> bool:
-    """Whether Flax would give this shape to a 2-D convolution over `values`."""
-    is_filter = len(shape) == values.ndim == 4 and shape[0] == shape[1]
-    return is_filter and shape[2] == values.shape[-1]

@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 from jaxpool._api import adaptive, fractional, sliding, unpool
 from jaxpool._api.arguments import Arguments, OutputSizes, Sizes, is_sequence
 from jaxpool._backends.xla import tables
-from jaxpool._core import dispatch, norms
+from jaxpool._core.windows import norms, pools
 from jaxpool._geometry import Shape, Taps, is_static
 
 __all__ = [
@@ -58,7 +58,7 @@ _PYTORCH_NAMES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class _Call(Arguments):
+class _TorchArguments(Arguments):
     """Reads PyTorch's arguments for `count` pooled axes."""
 
     count: int
@@ -102,32 +102,32 @@ class _Call(Arguments):
 
 
 def _for_axes(
-    count: int, general: Callable[Concatenate[_Call, _Params], _Result]
+    count: int, general: Callable[Concatenate[_TorchArguments, _Params], _Result]
 ) -> Callable[_Params, _Result]:
     """`general` for `count` pooled axes, under its PyTorch name, in errors too."""
-    call = _Call(f"{general.__name__.lstrip('_')}{count}d", count)
-    signature = inspect.signature(functools.partial(general, call))
+    check = _TorchArguments(f"{general.__name__.lstrip('_')}{count}d", count)
+    signature = inspect.signature(functools.partial(general, check))
 
     def function(*args: _Params.args, **kwargs: _Params.kwargs) -> _Result:
         try:
             signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{call.function}() {error}") from None
+            raise TypeError(f"{check.function}() {error}") from None
         try:
-            return general(call, *args, **kwargs)
+            return general(check, *args, **kwargs)
         except (TypeError, ValueError) as error:
             if "rejected" not in vars(error):
                 raise
             name, value, accepts = vars(error)["rejected"]
-            call.reject(_PYTORCH_NAMES.get(name, name), value, accepts, type(error))
+            check.reject(_PYTORCH_NAMES.get(name, name), value, accepts, type(error))
 
-    function.__name__ = function.__qualname__ = call.function
+    function.__name__ = function.__qualname__ = check.function
     function.__doc__, vars(function)["__signature__"] = general.__doc__, signature
     return function
 
 
 def _max_pool(
-    call: _Call,
+    check: _TorchArguments,
     input: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
@@ -138,17 +138,17 @@ def _max_pool(
 ) -> Any:
     """The maximum of each window: `[(N,) C, in...] -> [(N,) C, out...]`. Indices are int32."""
     return sliding.max_pool(
-        call.input(input),
-        *call.sliding(kernel_size, stride, padding),
-        dilation=call.each("dilation", dilation),
+        check.input(input),
+        *check.sliding(kernel_size, stride, padding),
+        dilation=check.each("dilation", dilation),
         ceil_mode=ceil_mode,
-        axes=call.axes,
+        axes=check.axes,
         return_indices=return_indices,
     )
 
 
 def _avg_pool(
-    call: _Call,
+    check: _TorchArguments,
     input: ArrayLike,
     kernel_size: Sizes,
     stride: Sizes | None = None,
@@ -161,17 +161,17 @@ def _avg_pool(
 
     That of int32 or int64 keeps its dtype, and is rounded towards zero.
     """
-    x = call.input(input)
-    window, strides, pads = call.sliding(kernel_size, stride, padding)
+    x = check.input(input)
+    window, strides, pads = check.sliding(kernel_size, stride, padding)
     windows = window, strides, pads
-    options: dict[str, Any] = {"ceil_mode": ceil_mode, "axes": call.axes}
+    options: dict[str, Any] = {"ceil_mode": ceil_mode, "axes": check.axes}
     means = sliding.avg_pool(
         x, *windows, count_include_pad, divisor_override=divisor_override, **options
     )
     if x.dtype.name not in ("int32", "int64"):
         return means
     if divisor_override is None:
-        geometry = call.windows(x.shape, *windows, 1, **options)
+        geometry = check.windows(x.shape, *windows, 1, **options)
         taps = Taps.PADDED if count_include_pad else Taps.REAL
         divisors = tables.window_divisors(geometry, taps, x.ndim, x.dtype)
     elif float(divisor_override).is_integer():
@@ -186,7 +186,7 @@ def _avg_pool(
 
 
 def _lp_pool(
-    call: _Call,
+    check: _TorchArguments,
     input: ArrayLike,
     norm_type: float,
     kernel_size: Sizes,
@@ -198,12 +198,12 @@ def _lp_pool(
     Unlike `jaxpool.lp_pool`, it takes no absolute value for a finite `norm_type`, and it scales a
     partial window's sum up to a whole window's.
     """
-    x = dispatch.promoted(call.input(input), jnp.mean)
-    window, strides, _ = call.sliding(kernel_size, stride)
-    p = call.number("norm_type", norm_type)
+    x = pools.promoted(check.input(input), jnp.mean)
+    window, strides, _ = check.sliding(kernel_size, stride)
+    p = check.number("norm_type", norm_type)
     if p == 0 or math.isnan(p):
-        call.reject("norm_type", norm_type, "a number other than 0")
-    options: dict[str, Any] = {"ceil_mode": ceil_mode, "axes": call.axes}
+        check.reject("norm_type", norm_type, "a number other than 0")
+    options: dict[str, Any] = {"ceil_mode": ceil_mode, "axes": check.axes}
     if math.isinf(p):
         pool = sliding.max_pool if p > 0 else sliding.min_pool
         return pool(norms.magnitude(x), window, strides, **options)
@@ -214,20 +214,22 @@ def _lp_pool(
 
 
 def _adaptive_max_pool(
-    call: _Call, input: ArrayLike, output_size: OutputSizes, return_indices: bool = False
+    check: _TorchArguments, input: ArrayLike, output_size: OutputSizes, return_indices: bool = False
 ) -> Any:
     """The maximum of each bin: `[(N,) C, in...] -> [(N,) C, output_size...]`."""
     pool = functools.partial(adaptive.adaptive_max_pool, return_indices=return_indices)
-    return call.adaptive(pool, input, output_size)
+    return check.adaptive(pool, input, output_size)
 
 
-def _adaptive_avg_pool(call: _Call, input: ArrayLike, output_size: OutputSizes) -> jax.Array:
+def _adaptive_avg_pool(
+    check: _TorchArguments, input: ArrayLike, output_size: OutputSizes
+) -> jax.Array:
     """The mean of each bin: `[(N,) C, in...] -> [(N,) C, output_size...]`."""
-    return call.adaptive(adaptive.adaptive_avg_pool, input, output_size)
+    return check.adaptive(adaptive.adaptive_avg_pool, input, output_size)
 
 
 def _fractional_max_pool(
-    call: _Call,
+    check: _TorchArguments,
     input: ArrayLike,
     kernel_size: Sizes,
     output_size: Sizes | None = None,
@@ -241,37 +243,37 @@ def _fractional_max_pool(
 
     JAX has no global generator, so it needs a `key`, or else PyTorch's `_random_samples`.
     """
-    x = call.input(input)
+    x = check.input(input)
     if output_size is None:
         accepts = "a number or one per pooled axis, if output_size is not given"
         if output_ratio is None:
-            call.reject("output_ratio", output_ratio, accepts)
-        entries = call.per_axis("output_ratio", output_ratio, call.count, accepts)
-        ratios = [call.number("output_ratio", entry) for entry in entries]
+            check.reject("output_ratio", output_ratio, accepts)
+        entries = check.per_axis("output_ratio", output_ratio, check.count, accepts)
+        ratios = [check.number("output_ratio", entry) for entry in entries]
         if not all(0 < ratio <= 1 for ratio in ratios):
-            call.reject("output_ratio", output_ratio, "above 0 and at most 1")
-        output_size = [int(n * r) for n, r in zip(x.shape[-call.count :], ratios, strict=True)]
+            check.reject("output_ratio", output_ratio, "above 0 and at most 1")
+        output_size = [int(n * r) for n, r in zip(x.shape[-check.count :], ratios, strict=True)]
 
     def draw(shape: Shape) -> jax.Array:
         if _random_samples is None:
-            return jax.random.uniform(fractional.single_key(call, key), shape, np.float32)
-        samples = call.array("_random_samples", _random_samples, ordered=True)
-        wanted = (*(1, *x.shape[: -call.count])[-2:], call.count)
+            return jax.random.uniform(fractional.single_key(check, key), shape, np.float32)
+        samples = check.array("_random_samples", _random_samples, ordered=True)
+        wanted = (*(1, *x.shape[: -check.count])[-2:], check.count)
         if samples.shape != wanted:
-            call.reject("_random_samples", samples.shape, f"of shape {wanted}")
+            check.reject("_random_samples", samples.shape, f"of shape {wanted}")
         # In two dimensions, but not in three, PyTorch takes the width's sample first.
         return (
-            (samples[..., ::-1] if call.count == 2 else samples).astype(np.float32).reshape(shape)
+            (samples[..., ::-1] if check.count == 2 else samples).astype(np.float32).reshape(shape)
         )
 
-    window = call.each("kernel_size", kernel_size)
+    window = check.each("kernel_size", kernel_size)
     return fractional.pool_with_samples(
-        call, x, window, output_size, draw, call.axes, return_indices, "auto"
+        check, x, window, output_size, draw, check.axes, return_indices, "auto"
     )
 
 
 def _max_unpool(
-    call: _Call,
+    check: _TorchArguments,
     input: ArrayLike,
     indices: ArrayLike,
     kernel_size: Sizes,
@@ -283,23 +285,25 @@ def _max_unpool(
 
     `output_size` may be the pooled axes' sizes or the whole shape.
     """
-    x = call.input(input)
-    windows, strides, pads = call.sliding(kernel_size, stride, padding)
+    x = check.input(input)
+    windows, strides, pads = check.sliding(kernel_size, stride, padding)
     sizes = tuple(
         (count - 1) * step + window - 2 * pad
         for count, window, step, pad in zip(
-            x.shape[-call.count :], windows, strides, pads, strict=True
+            x.shape[-check.count :], windows, strides, pads, strict=True
         )
     )
     if output_size is not None:
-        is_whole = is_sequence(output_size) and len(output_size) in (x.ndim, call.count + 2)
-        pooled = call.static("output_size", output_size)[-call.count :] if is_whole else output_size
-        defaults, sizes = sizes, call.sizes("output_size", pooled, call.count)
+        is_whole = is_sequence(output_size) and len(output_size) in (x.ndim, check.count + 2)
+        pooled = (
+            check.static("output_size", output_size)[-check.count :] if is_whole else output_size
+        )
+        defaults, sizes = sizes, check.sizes("output_size", pooled, check.count)
         for size, default, step in zip(sizes, defaults, strides, strict=True):
             if is_static(size, default) and abs(size - default) >= step:
                 accepts = f"within less than a stride, {strides}, of {defaults}"
-                call.reject("output_size", output_size, accepts)
-    return unpool.max_unpool(x, indices, sizes, axes=call.axes)
+                check.reject("output_size", output_size, accepts)
+    return unpool.max_unpool(x, indices, sizes, axes=check.axes)
 
 
 max_pool1d = _for_axes(1, _max_pool)

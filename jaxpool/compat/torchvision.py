@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api.arguments import Sizes
 from jaxpool._api.regions import RegionArguments
-from jaxpool._core import region_dispatch
+from jaxpool._core.regions import pools
 
 __all__ = ["roi_align", "roi_pool"]
 
@@ -33,11 +33,11 @@ def roi_align(
     """
     check = RegionArguments("roi_align", "output_size")
     x = check.array("input", input)
-    call, corners, images = _read(check, x, boxes, output_size)
+    request, corners, images = _read(check, x, boxes, output_size)
     scales = (check.positive("spatial_scale", spatial_scale),)
     ratio, is_aligned = check.ratio(sampling_ratio), check.flag("aligned", aligned)
-    sampling = region_dispatch.Sampling(scales, ratio, is_aligned)
-    return region_dispatch.align(call, sampling, [x], corners, images)
+    sampling = pools.Sampling(scales, ratio, is_aligned)
+    return pools.align(request, sampling, [x], corners, images)
 
 
 def roi_pool(
@@ -52,20 +52,20 @@ def roi_pool(
     """
     check = RegionArguments("roi_pool", "output_size")
     x = check.array("input", input, ordered=True)
-    call, corners, images = _read(check, x, boxes, output_size)
-    check.check_exact_bins(call, x.shape)
+    request, corners, images = _read(check, x, boxes, output_size)
+    check.check_exact_bins(request, x.shape)
     scale = check.positive("spatial_scale", spatial_scale)
-    return region_dispatch.maximum(call, scale, x, corners, images)
+    return pools.maximum(request, scale, x, corners, images)
 
 
 def _read(
     check: RegionArguments, x: jax.Array, boxes: Any, output_size: Any
-) -> tuple[region_dispatch.Call, jax.Array, jax.Array]:
+) -> tuple[pools.Request, jax.Array, jax.Array]:
     if x.ndim != 4:
         check.reject("input", x.shape, "of shape (N, C, H, W)")
     corners, images = _corners_and_images(check, boxes)
-    call = check.call("input", [x], corners, output_size, (2, 3), "auto", images=x.shape[0])
-    return call, corners, images
+    request = check.request("input", [x], corners, output_size, (2, 3), "auto", images=x.shape[0])
+    return request, corners, images
 
 
 def _corners_and_images(check: RegionArguments, boxes: Any) -> tuple[jax.Array, jax.Array]:

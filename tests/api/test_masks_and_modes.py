@@ -12,7 +12,9 @@ import scipy.ndimage
 from programs import assert_same, compiled, kernels, run, tied
 
 import jaxpool
-from jaxpool._core import boundaries, lowering
+from jaxpool import _tuning
+from jaxpool._core import route
+from jaxpool._core.windows.modes import strips
 
 NAN, INF = np.nan, np.inf
 MODES = ["wrap", "reflect", "symmetric", "edge"]
@@ -202,10 +204,10 @@ def test_a_mode_for_each_axis_with_a_mask(backend):
     ],
 )
 def test_large_arrays_redo_only_their_borders(backend, monkeypatch, windows, channels, dtype):
-    monkeypatch.setattr(lowering, "_staging", lambda *_: None)  # as on a GPU
-    monkeypatch.setattr(boundaries, "_MIN_ELEMENTS", 0)
-    patched, calls = boundaries._patched, []
-    monkeypatch.setattr(boundaries, "_patched", lambda *args: calls.append(0) or patched(*args))
+    monkeypatch.setattr(route, "_can_stage", lambda _: False)  # as on a GPU
+    monkeypatch.setattr(_tuning, "MIN_ELEMENTS_FOR_STRIPS", 0)
+    patched, calls = strips._patched, []
+    monkeypatch.setattr(strips, "_patched", lambda *args: calls.append(0) or patched(*args))
     x = tied(2, 43, 61, *channels, dtype=jnp.dtype(dtype))
     check_sliding(backend, x, None, (1, 2), windows, pools=POOLS[::4])
     assert len(calls) >= 6

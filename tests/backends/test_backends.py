@@ -10,6 +10,7 @@ from programs import (
     KERNELS,
     every_kernel,
     lowered_for,
+    on_the_host,
     output_of,
     start_python,
     targets,
@@ -61,6 +62,13 @@ def test_what_runs_where(backend, platform, expected):
 def test_a_named_backend_says_why_not(function, x, platform, message):
     with pytest.raises(ValueError, match=message):
         lowered_for(platform, function, x)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_a_pool_on_the_host_of_an_accelerator(platform):
+    assert not targets(lowered_for(platform, on_the_host(every_kernel("auto")), X))
+    with pytest.raises(ValueError, match="cannot call kernels on its host"):
+        lowered_for(platform, on_the_host(pool("native")), X)
 
 
 def test_auto_takes_the_xla_path_where_there_is_no_kernel():

@@ -57,13 +57,8 @@ def test_the_rule(function, on_cpu, on_cuda):
     assert bool(targets(lowered_for("cpu", function, X))) == ("native" in on_cpu)
 
 
-def test_a_pool_before_a_convolution_joins_its_fusion():
-    def shortcut(x, kernel):
-        numbers = "NHWC", "HWIO", "NHWC"
-        x = jaxpool.avg_pool(x, 2, 2)
-        return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=numbers)
-
-    assert backends(shortcut, X, X.update(shape=(1, 1, 32, 64))) == ["xla"]
+def test_the_shapes_of_other_arguments_decide_nothing():
+    assert backends(halve, X.update(shape=(32, 32, 32, 32))) == ["native"]
 
 
 def test_a_gradient_on_a_gpu_takes_the_layout_of_the_convolutions():
@@ -113,6 +108,13 @@ def test_explain_names_the_kernel_and_its_scratch():
         assert all(
             " bytes" in text and "XLA to compile" not in text for text in (forward, backward)
         )
+
+
+def test_explain_gives_the_reason_for_a_rewrite():
+    text = jaxpool.explain(lambda x: jaxpool.max_pool(x, 3, 1, "REFLECT"), X, platform="cuda")
+    rewritten, plain = text.split("\n\n")
+    assert "becomes: other primitives, as nothing here applies padding modes" in rewritten
+    assert "float32[8,34,34,32] -> float32[8,32,32,32]" in plain
 
 
 def test_explain_runs_nothing_and_leaves_no_trace():

@@ -9,7 +9,8 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from programs import assert_same, collectives, compiled, run, targets, tied, with_derivatives
 
 import jaxpool
-from jaxpool._core import boundaries, lowering
+from jaxpool import _tuning
+from jaxpool._core import route
 
 X = tied(4, 8, 12, 4)
 MASK = np.random.default_rng(1).random((4, 8, 12, 1)) < 0.6
@@ -146,8 +147,8 @@ def test_split_pixels_and_channels(calls, second):
 
 @pytest.mark.cpu
 def test_border_strips_with_a_split_batch(monkeypatch):
-    monkeypatch.setattr(boundaries, "_MIN_ELEMENTS", 0)
-    monkeypatch.setattr(lowering, "_staging", lambda *_: None)  # as on a GPU
+    monkeypatch.setattr(_tuning, "MIN_ELEMENTS_FOR_STRIPS", 0)
+    monkeypatch.setattr(route, "_can_stage", lambda _: False)  # as on a GPU
     pool = with_derivatives(lambda x: jaxpool.max_pool(x, 3, 1, "CIRCULAR"))
     x = tied(4, 40, 2)
     for kind in (AxisType.Auto, AxisType.Explicit):

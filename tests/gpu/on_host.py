@@ -19,9 +19,16 @@ for target, handler in cuda_on_host.handlers().items():
     jax.ffi.register_ffi_target_as_batch_partitionable(target)
 
 # Every choice is made as for a GPU, but the XLA path must know that it runs on a CPU.
-_survey, _xla = site.survey, choose._xla
-site.survey = lambda *args, **named: _survey(*args, **named)._replace(platforms=("cuda",))
-choose._xla = lambda facts, reason: _xla(facts._replace(platforms=("cpu",)), reason)
+_xla = choose._xla
+site.Site.platforms = ("cuda",)
+
+
+def _xla_on_cpu(facts, reason):
+    with mock.patch.object(site.Site, "platforms", ("cpu",)):
+        return _xla(facts, reason)
+
+
+choose._xla = _xla_on_cpu
 
 extension.cuda, extension.cuda_targets = cuda_on_host, frozenset(cuda_on_host.handlers())
 extension.cpu.instruction_sets = lambda: [extension.cpu.instruction_set()]  # no kernel is the CPU's

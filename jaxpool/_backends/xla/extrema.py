@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool import _tuning
 from jaxpool._backends.activation import clamp, has_slope
 from jaxpool._backends.xla import reductions, tables
 from jaxpool._backends.xla.style import Style
@@ -20,7 +21,6 @@ from jaxpool._geometry import Geometry, is_static
 
 _NO_WINNER = np.array(2**32 - 1, np.uint32)
 _EXACT_IN_FLOAT32 = 2**24
-_MAX_SCALAR_ELEMENTS = 1024  # so few are fastest in one plain loop
 
 
 def extremum(
@@ -28,7 +28,7 @@ def extremum(
 ) -> jax.Array:
     is_at_risk = jnp.issubdtype(x.dtype, jnp.floating) and _library_may_run(geometry)
     may_drop_nan = style.may_drop_nan and is_at_risk
-    is_tiny = is_static(x.size) and x.size <= _MAX_SCALAR_ELEMENTS
+    is_tiny = is_static(x.size) and x.size <= _tuning.MAX_TINY_ELEMENTS
     if may_drop_nan and is_tiny and not style.is_exported:
         better = functools.partial(_better, minimum=minimum)
         y = reductions.reduce(x, reductions.worst(x.dtype, minimum), better, geometry)

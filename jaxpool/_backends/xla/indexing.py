@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool import _tuning
 from jaxpool._backends.xla import reductions, tables
 from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._backends.xla.style import Style
@@ -71,7 +72,7 @@ def scatter(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry, style: Sty
         return jnp.where(positions == offsets.astype(np.uint32), dy, dx)
     if all(map(reductions.has_phases, geometry.axes)) and geometry.offsets_count_taps:
         holders = math.prod(ceil_div(axis.window, axis.stride) for axis in geometry.axes)
-        if holders <= reductions.MAX_UNROLLED_TAPS and geometry.taps < 2**31:
+        if holders <= _tuning.MAX_UNROLLED_TAPS and geometry.taps < 2**31:
             return _scatter_by_phase(dy, offsets, geometry)
     # Elsewhere than on a CPU, XLA's scatter adds in whatever order its atomics land.
     return (_scatter_by_xla if style.on_cpu else _scatter_in_a_loop)(dy, offsets, geometry)

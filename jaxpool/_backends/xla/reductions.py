@@ -16,17 +16,12 @@ import numpy as np
 from jax import lax
 from jax.lax import reduce_window  # bound now, so that `jaxpool.patch()` does not reach it
 
+from jaxpool import _tuning
 from jaxpool._backends.xla import tables
 from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import Axis, Geometry, Size, is_static
 
 Combine = Callable[[Any, Any], Any]
-
-MAX_UNROLLED_TAPS = 27  # 3x3x3; more are slow to compile
-# Up to here, overlapping windows take one pass and no temporary memory, as in `lax`. Larger ones
-# take a pass for each axis, at the sum of their sides rather than the product.
-_MAX_JOINT_TAPS = 255
-_MAX_PADDED_COPY = 1 << 16  # elements; slices need such a copy, and `reduce_window` does not
 
 
 def accumulator_dtype(dtype: np.dtype) -> np.dtype:
@@ -63,20 +58,22 @@ def has_phases(axis: Axis) -> bool:
 
 def is_unrollable(geometry: Geometry) -> bool:
     is_simple = all(is_static(*axis.fields) and slides(axis) for axis in geometry.axes)
-    return is_simple and geometry.taps <= MAX_UNROLLED_TAPS
+    return is_simple and geometry.taps <= _tuning.MAX_UNROLLED_TAPS
 
 
 def should_unroll(x: jax.Array, geometry: Geometry, style: Style) -> bool:
     if not (style.unrolls and is_unrollable(geometry)):
         return False
     is_padded = any(axis.pad_low > 0 or axis.overhang > 0 for axis in geometry.axes)
-    return not is_padded or (is_static(x.size) and x.size <= _MAX_PADDED_COPY)
+    return not is_padded or (is_static(x.size) and x.size <= _tuning.MAX_PADDED_COPY)
 
 
 def takes_one_pass(geometry: Geometry) -> bool:
     if not all(map(slides, geometry.axes)) or not is_static(geometry.taps):
         return False
-    return geometry.taps <= _MAX_JOINT_TAPS or not any(axis.overlaps for axis in geometry.axes)
+    return geometry.taps <= _tuning.MAX_JOINT_TAPS or not any(
+        axis.overlaps for axis in geometry.axes
+    )
 
 
 def reduce(x: jax.Array, fill: Any, combine: Combine, geometry: Geometry) -> jax.Array:

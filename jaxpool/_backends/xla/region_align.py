@@ -14,15 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool import _tuning
 from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._backends.xla.region_layout import per_example
 from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import Shape, Size, ceil_div
 from jaxpool._regions import Regions
 
-_MAX_GATHERED_RATIO = 8
 _FEW_SAMPLES = 6  # an adaptive ratio puts no more than this near any one pixel
-_BOXES_AT_ONCE = 16
 
 
 class _Axis(NamedTuple):
@@ -183,7 +182,10 @@ def _multiply(
             )
         return sum(parts[1:], parts[0])
 
-    groups = _in_groups(boxes, 0, _BOXES_AT_ONCE), _in_groups(maps, -1, _BOXES_AT_ONCE)
+    groups = (
+        _in_groups(boxes, 0, _tuning.BOXES_AT_ONCE),
+        _in_groups(maps, -1, _tuning.BOXES_AT_ONCE),
+    )
     return lax.slice_in_dim(lax.collapse(lax.map(pool_group, groups), 0, 2), 0, boxes.shape[0])
 
 
@@ -195,14 +197,16 @@ def _multiply_transposed(
         spread = _contract("rjw,rijc->riwc", columns, group[0])
         return dx + _contract("rinh,riwc->nhwc", rows, spread), None
 
-    groups = [_in_groups(x, fill, _BOXES_AT_ONCE) for x, fill in ((dy, 0), (boxes, 0), (maps, -1))]
+    groups = [
+        _in_groups(x, fill, _tuning.BOXES_AT_ONCE) for x, fill in ((dy, 0), (boxes, 0), (maps, -1))
+    ]
     shape: Shape = (regions.images, *regions.sizes[0], dy.shape[-1])
     return lax.scan(add_group, jnp.zeros_like(dy, accumulator_dtype(dy.dtype), shape), groups)[0]
 
 
 def align(*operands: jax.Array, regions: Regions, sampling_ratio: int, style: Style) -> jax.Array:
     *levels, boxes, maps = operands
-    form = _gather_samples if 0 < sampling_ratio <= _MAX_GATHERED_RATIO else _multiply
+    form = _gather_samples if 0 < sampling_ratio <= _tuning.MAX_GATHERED_RATIO else _multiply
     y = per_example(
         lambda *args: form(regions, sampling_ratio, *args), regions, levels, boxes, maps
     )
@@ -219,7 +223,7 @@ def spread(
     style: Style,
 ) -> jax.Array:
     """On a GPU, XLA's scatter adds in whatever order its atomics land, so matrices stand in."""
-    scatters = style.on_cpu and 0 < sampling_ratio <= _MAX_GATHERED_RATIO
+    scatters = style.on_cpu and 0 < sampling_ratio <= _tuning.MAX_GATHERED_RATIO
     form = _scatter_samples if scatters else _multiply_transposed
 
     def spread_one(arrays: Sequence[jax.Array], boxes: jax.Array, maps: jax.Array) -> jax.Array:

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool import _tuning
 from jaxpool._backends.activation import clamp
 from jaxpool._backends.xla import reductions, tables
 from jaxpool._backends.xla.reductions import accumulator_dtype, shifted
 from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps, ceil_div, is_static
-
-_MAX_GATHERED_WINDOWS = 8  # a table of more would take too many times the array's memory
 
 
 def windowed_sum(
@@ -81,7 +80,7 @@ def _spread_axis(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.Array
     if reductions.has_phases(axis):
         return _spread_by_phase(dy, dim, axis, style)
     owners = tables.owners(axis)
-    is_brief = is_static(owners.longest) and owners.longest <= _MAX_GATHERED_WINDOWS
+    is_brief = is_static(owners.longest) and owners.longest <= _tuning.MAX_GATHERED_WINDOWS
     if is_brief or not (mirrored := _mirrored(axis)):
         return reductions.reduce_runs(dy, zero, lax.add, dim, owners)
     spacing = [(0, 0, axis.stride - 1 if d == dim else 0) for d in range(dy.ndim)]

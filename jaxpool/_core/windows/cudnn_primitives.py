@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxpool._backends import choose, cudnn
 from jaxpool._backends.cudnn import Mode
-from jaxpool._core.pool import Pool, like_input, like_output
+from jaxpool._core.primitive import Pool, like_input, like_output
 from jaxpool._geometry import Divisor, Geometry, Taps
 
 

@@ -1,7 +1,4 @@
-"""From checked arguments to primitives: dtypes, axis order and sharding.
-
-Each entry point is jitted, so an eager call compiles once and is then cached.
-"""
+"""From checked arguments to primitives: dtypes, axis order and sharding."""
 
 import functools
 import math
@@ -12,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpool import _jax
 from jaxpool._backends import choose, cudnn, kernels
 from jaxpool._backends.activation import activate
 from jaxpool._backends.xla.reductions import accumulator_dtype
-from jaxpool._core import cudnn_primitives, masks, padding, primitives, sharding
+from jaxpool._core.entry import entry_point
+from jaxpool._core.sharding import placement
+from jaxpool._core.windows import cudnn_primitives, masks, primitives
+from jaxpool._core.windows.modes import padding
 from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps, is_static
 
 # Types that reach the kernels through an exact conversion.
@@ -51,7 +50,7 @@ def _within_kernel_rank(geometry: Geometry) -> Geometry:
 
 
 def _apply(function: str, pool: Callable[..., Any], geometry: Geometry, *arrays: jax.Array) -> Any:
-    sharding.require_summed(function, arrays[0])
+    placement.require_summed(function, arrays[0])
     with jax.named_scope(function):
         return on_consecutive_axes(pool, geometry, *arrays)
 
@@ -75,20 +74,15 @@ def _apply_masked(
 
 
 def _placed(geometry: Geometry, x: jax.Array, mask: Sequence[jax.Array]) -> Sequence[jax.Array]:
-    x = sharding.divisible(x, geometry)
-    return sharding.with_mask(x, *mask) if mask else [x]
+    x = placement.divisible(x, geometry)
+    return placement.with_mask(x, *mask) if mask else [x]
 
 
 def _carried(x: jax.Array) -> jax.Array:
     return x.astype(_CARRIERS[x.dtype.name]) if x.dtype.name in _CARRIERS else x
 
 
-_entry_point = _jax.inlined_jit
-
-
-@_entry_point(
-    static_argnames=("function", "geometry", "backend", "minimum", "activation", "indices")
-)
+@entry_point("function", "geometry", "backend", "minimum", "activation", "indices")
 def extremum(
     x: jax.Array,
     mask: jax.Array | None = None,
@@ -105,7 +99,7 @@ def extremum(
     def pool(
         geometry: Geometry, x: jax.Array, *mask: jax.Array, activation: str | None = activation
     ) -> Any:
-        if not indices and (steps := sharding.two_steps(x, geometry)):
+        if not indices and (steps := placement.two_steps(x, geometry)):
             x, *valid = _placed(steps[0], x, mask)
             is_any = [
                 extremum(m, function=function, geometry=steps[0], backend=backend) for m in valid
@@ -137,7 +131,7 @@ def extremum(
     return _apply_masked(function, backend, pool, geometry, x, mask)
 
 
-@_entry_point(static_argnames=("function", "geometry", "backend", "divisor", "activation"))
+@entry_point("function", "geometry", "backend", "divisor", "activation")
 def windowed_sum(
     x: jax.Array,
     mask: jax.Array | None = None,
@@ -164,7 +158,7 @@ def windowed_sum(
             counts = plain(geometry, mask.astype(jnp.finfo(wide).dtype))
             return masks.divisors(counts, geometry, divisor.taps)
 
-        if steps := sharding.two_steps(x, geometry):
+        if steps := placement.two_steps(x, geometry):
             x, *valid = _placed(steps[0], x, mask)
             partial = plain(steps[0], x.astype(wide), *valid)
             if valid and divisor.taps != Taps.NONE:
@@ -213,10 +207,10 @@ def zeroed_and_padded(
 ) -> jax.Array:
     """A mask and padding modes for a `pool` over `geometry.padded` to which zeros add nothing."""
     if mask is not None:
-        x = masks.filled(*sharding.with_mask(x, mask))
+        x = masks.filled(*placement.with_mask(x, mask))
     if not geometry.has_modes:
         return pool(x)
-    x = promoted(sharding.divisible(x, geometry), jnp.mean)
+    x = promoted(placement.divisible(x, geometry), jnp.mean)
     y = pool(padding.padded(x.astype(accumulator_dtype(x.dtype)), geometry))  # gradients round once
     return y.astype(jnp.finfo(x.dtype).dtype)
 
@@ -249,7 +243,7 @@ def promoted(x: jax.Array, reduction: Callable[[jax.Array], jax.Array]) -> jax.A
     return x.astype(jax.eval_shape(reduction, jax.ShapeDtypeStruct((1,), x.dtype)).dtype)
 
 
-@_entry_point(static_argnames=("function", "geometry", "backend"))
+@entry_point("function", "geometry", "backend")
 def unpool(
     y: jax.Array, indices: jax.Array, *, function: str, geometry: Geometry, backend: str
 ) -> jax.Array:
@@ -261,7 +255,7 @@ def unpool(
             line = Geometry((first,), (Axis.bins(geometry.in_pixels, geometry.out_pixels),))
             flat = (jax.lax.collapse(x, first, stop) for x in (y, indices))
             return place(line, *flat).reshape(geometry.in_shape(y.shape))
-        y, indices = (sharding.divisible(x, geometry) for x in sharding.alike(y, indices))
+        y, indices = (placement.divisible(x, geometry) for x in placement.alike(y, indices))
         carried = _carried(y)
         params = _params(function, backend, carried, geometry)
         return primitives.unpool_p.bind(carried, indices, **params).astype(y.dtype)

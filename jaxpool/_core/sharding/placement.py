@@ -10,13 +10,13 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxpool import _jax
 from jaxpool._geometry import Axis, Geometry, is_static
+from jaxpool._jax import meshes
 
 
 def mesh_axes(sharding: NamedSharding, dim: int) -> tuple[Hashable, ...]:
     """The mesh axes that split dimension `dim`, major to minor."""
-    names = _jax.partitions(sharding)[dim]
+    names = meshes.partitions(sharding)[dim]
     return names if isinstance(names, tuple) else () if names is None else (names,)
 
 
@@ -25,11 +25,11 @@ def shard_count(sharding: NamedSharding, dim: int) -> int:
 
 
 def is_split(aval: Any) -> bool:
-    return any(names is not None for names in _jax.partitions(aval.sharding))
+    return any(names is not None for names in meshes.partitions(aval.sharding))
 
 
 def require_summed(function: str, x: jax.Array) -> None:
-    if _jax.is_unreduced(x):
+    if meshes.is_unreduced(x):
         raise ValueError(
             f"{function}: inputs must not be unreduced, got {jax.typeof(x)}; reshard it first"
         )
@@ -38,23 +38,23 @@ def require_summed(function: str, x: jax.Array) -> None:
 def alike(y: jax.Array, indices: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Both arrays, split and varying in the same way."""
     split = next((aval.sharding for aval in map(jax.typeof, (y, indices)) if is_split(aval)), None)
-    varying = _jax.varying_axes(y) | _jax.varying_axes(indices)
+    varying = meshes.varying_axes(y) | meshes.varying_axes(indices)
 
     def match(x: jax.Array) -> jax.Array:
-        return _jax.made_varying(x if split is None else jax.reshard(x, split), varying)
+        return meshes.made_varying(x if split is None else jax.reshard(x, split), varying)
 
     return match(y), match(indices)
 
 
 def with_mask(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Both arrays, varying alike, and split as `x` is wherever the mask does not broadcast."""
-    varying = _jax.varying_axes(x) | _jax.varying_axes(mask)
+    varying = meshes.varying_axes(x) | meshes.varying_axes(mask)
     split = next((aval.sharding for aval in map(jax.typeof, (x, mask)) if is_split(aval)), None)
     if split is not None:
-        pairs = zip(_jax.partitions(jax.typeof(x).sharding), mask.shape, strict=True)
+        pairs = zip(meshes.partitions(jax.typeof(x).sharding), mask.shape, strict=True)
         spec = PartitionSpec(*(None if size == 1 else names for names, size in pairs))
         mask = jax.reshard(mask, NamedSharding(split.mesh, spec))
-    return _jax.made_varying(x, varying), _jax.made_varying(mask, varying)
+    return meshes.made_varying(x, varying), meshes.made_varying(mask, varying)
 
 
 def divisible(x: jax.Array, geometry: Geometry) -> jax.Array:
@@ -63,14 +63,14 @@ def divisible(x: jax.Array, geometry: Geometry) -> jax.Array:
     Halos know nothing of padding modes, so an axis that has one is gathered too.
     """
     sharding = jax.typeof(x).sharding
-    partitions = list(_jax.partitions(sharding))
+    partitions = list(meshes.partitions(sharding))
     for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
         shards = shard_count(sharding, dim)
         is_plain = is_static(*axis.fields) and axis.size and not axis.has_mode
         if not is_plain or axis.size % shards or axis.out % shards:
             partitions[dim] = None
-    is_unchanged = tuple(partitions) == _jax.partitions(sharding)
-    return x if is_unchanged else _jax.repartitioned(x, partitions)
+    is_unchanged = tuple(partitions) == meshes.partitions(sharding)
+    return x if is_unchanged else meshes.repartitioned(x, partitions)
 
 
 def two_steps(x: jax.Array, geometry: Geometry) -> tuple[Geometry, Geometry] | None:

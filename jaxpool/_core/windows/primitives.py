@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
 
-from jaxpool import _jax
 from jaxpool._backends.activation import has_slope
 from jaxpool._backends.xla import extrema, indexing, reductions, sums
-from jaxpool._core import boundaries, per_shard
-from jaxpool._core.pool import Pool, like_input, like_output
-from jaxpool._core.staging import staged
+from jaxpool._core.primitive import Pool, like_input, like_output
+from jaxpool._core.sharding import per_shard
+from jaxpool._core.windows.modes import strips
+from jaxpool._core.windows.staging import staged
 from jaxpool._geometry import Geometry
+from jaxpool._jax import tracing
 
 
 def with_wide_values(primitive: Pool, x: jax.Array, *mask: jax.Array, **params: Any) -> Any:
@@ -50,7 +51,7 @@ def _widened_output(x: ShapedArray, *, dtype: np.dtype, **params: Any) -> Shaped
 def _extremum_offsets_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     y, offsets = extremum_offsets_p.bind(*primals, **params)
     dy = gather_p.bind(*tangents, offsets, geometry=params["geometry"], backend=params["backend"])
-    return (y, offsets), (dy, _jax.zero_tangent(offsets))
+    return (y, offsets), (dy, tracing.zero_tangent(offsets))
 
 
 def _extremum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
@@ -71,7 +72,7 @@ def _masked(mask: jax.Array, dy: jax.Array) -> jax.Array:
 
 def _locate_jvp(primals: Any, _: Any, **params: Any) -> tuple[Any, Any]:
     indices = locate_p.bind(*primals, **params)
-    return indices, _jax.zero_tangent(indices)
+    return indices, tracing.zero_tangent(indices)
 
 
 # x -> each window's maximum or minimum
@@ -82,7 +83,7 @@ extremum_p: Pool = Pool(
     xla=extrema.extremum,
     fuses=True,
     per_shard=per_shard.with_input_halos,
-    with_modes=boundaries.forward,
+    with_modes=strips.forward,
     staged=staged("extremum", like_output),
 )
 # x -> the same, and each winner's offset
@@ -92,7 +93,7 @@ extremum_offsets_p: Pool = Pool(
     jvp=_extremum_offsets_jvp,
     xla=extrema.extremum_offsets,
     per_shard=per_shard.with_input_halos,
-    with_modes=boundaries.forward,
+    with_modes=strips.forward,
     staged=staged("extremum_offsets", values_and_offsets, multiple_results=True),
     widened=with_wide_values,
     multiple_results=True,
@@ -104,7 +105,7 @@ gather_p: Pool = Pool(
     transpose=lambda *args, **params: scatter_p.bind(*args, **params),
     xla=indexing.gather,
     per_shard=per_shard.with_input_halos,
-    with_modes=boundaries.forward,
+    with_modes=strips.forward,
 )
 # y, offsets -> zeros like x, with each y added where its offset points. The offsets must be an
 # extremum's: kernels take windows that overlap to agree on their winners.
@@ -114,7 +115,7 @@ scatter_p: Pool = Pool(
     transpose=gather_p.bind,
     xla=indexing.scatter,
     per_shard=per_shard.with_output_halos,
-    with_modes=boundaries.backward,
+    with_modes=strips.backward,
     staged=staged("scatter", like_input),
     adds=True,
 )
@@ -127,7 +128,7 @@ sum_p: Pool = Pool(
     xla=sums.windowed_sum,
     fuses=True,
     per_shard=per_shard.with_input_halos,
-    with_modes=boundaries.forward,
+    with_modes=strips.forward,
     staged=staged("sum", like_output),
     from_bytes=staged("byte_sum", _widened_output),
     adds=True,
@@ -140,7 +141,7 @@ spread_p: Pool = Pool(
     xla=sums.spread,
     fuses=True,
     per_shard=per_shard.with_output_halos,
-    with_modes=boundaries.backward,
+    with_modes=strips.backward,
     staged=staged("spread", like_input),
     adds=True,
 )
@@ -151,7 +152,7 @@ locate_p: Pool = Pool(
     jvp=_locate_jvp,
     xla=indexing.locate,
     per_shard=per_shard.locate,
-    with_modes=boundaries.locate,
+    with_modes=strips.locate,
 )
 # y, indices -> zeros like x, with each y written at its index
 unpool_p: Pool = Pool(

@@ -9,17 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxpool import _jax
 from jaxpool._backends import choose, kernels
 from jaxpool._backends.xla.reductions import accumulator_dtype
-from jaxpool._core import boxes as box_rules
-from jaxpool._core import region_primitives, sharding
-from jaxpool._core.dispatch import promoted
+from jaxpool._core.entry import entry_point
+from jaxpool._core.regions import boxes as box_rules
+from jaxpool._core.regions import primitives
+from jaxpool._core.sharding import placement
+from jaxpool._core.windows.pools import promoted
 from jaxpool._geometry import Shape
+from jaxpool._jax import meshes
 from jaxpool._regions import MAX_LEVELS, Regions
 
 
-class Call(NamedTuple):
+class Request(NamedTuple):
     """What all pools of regions are told."""
 
     function: str
@@ -36,9 +38,9 @@ class Sampling(NamedTuple):
     canonical_level: float = 4
 
 
-@_jax.inlined_jit(static_argnums=(0, 1))
+@entry_point("request", "sampling")
 def align(
-    call: Call,
+    request: Request,
     sampling: Sampling,
     levels: Sequence[jax.Array],
     boxes: jax.Array,
@@ -50,7 +52,7 @@ def align(
         if jnp.iscomplexobj(levels[0]):
             parts = ([part(x) for x in levels] for part in (jnp.real, jnp.imag))
             return jax.lax.complex(*(pool(regions, part, boxes, images) for part in parts))
-        _require_backend(call, levels[0], [*levels, boxes])
+        _require_backend(request, levels[0], [*levels, boxes])
         places, scales = box_rules.levels_and_scales(
             boxes, sampling.scales, sampling.canonical_size, sampling.canonical_level
         )
@@ -60,45 +62,49 @@ def align(
         results = []
         for first in range(0, len(levels), MAX_LEVELS):
             some = slice(first, first + MAX_LEVELS)
-            y = region_primitives.align_p.bind(
+            y = primitives.align_p.bind(
                 *levels[some],
                 rectangles,
                 jnp.where(is_read, (places - first) * regions.images + images, -1),
                 regions=dataclasses.replace(regions, sizes=regions.sizes[some]),
                 sampling_ratio=sampling.ratio,
-                backend=call.backend,
+                backend=request.backend,
             )
             results.append(y)
         return sum(results[1:], results[0])
 
     dtype = jnp.result_type(*levels)
-    return _apply(call, pool, [promoted(x.astype(dtype), jnp.mean) for x in levels], boxes, images)
+    return _apply(
+        request, pool, [promoted(x.astype(dtype), jnp.mean) for x in levels], boxes, images
+    )
 
 
-@_jax.inlined_jit(static_argnums=(0, 1))
+@entry_point("request", "scale")
 def maximum(
-    call: Call, scale: float, x: jax.Array, boxes: jax.Array, images: jax.Array | None = None
+    request: Request, scale: float, x: jax.Array, boxes: jax.Array, images: jax.Array | None = None
 ) -> jax.Array:
     """With `images`, one for each box, `x` has an axis of images after its batch."""
 
     def pool(regions: Regions, levels: Sequence[jax.Array], boxes: jax.Array, images: Any) -> Any:
         is_short_integer = x.dtype.itemsize < 4 and not jnp.issubdtype(x.dtype, jnp.floating)
         carried = levels[0].astype(np.int32) if is_short_integer else levels[0]
-        _require_backend(call, carried, [x, boxes])
+        _require_backend(request, carried, [x, boxes])
         edges = box_rules.bin_edges(boxes, scale, regions.sizes[0], regions.out)
-        params = {"regions": regions, "backend": call.backend}
-        return region_primitives.maximum_p.bind(carried, edges, images, **params).astype(x.dtype)
+        params = {"regions": regions, "backend": request.backend}
+        return primitives.maximum_p.bind(carried, edges, images, **params).astype(x.dtype)
 
-    return _apply(call, pool, [x], boxes, images)
+    return _apply(request, pool, [x], boxes, images)
 
 
-def _require_backend(call: Call, values: jax.Array, arrays: Sequence[jax.Array]) -> None:
+def _require_backend(request: Request, values: jax.Array, arrays: Sequence[jax.Array]) -> None:
     for x in arrays:
-        choose.require(call.function, call.backend, kernels.obstacle(values.dtype, x.shape, None))
+        choose.require(
+            request.function, request.backend, kernels.obstacle(values.dtype, x.shape, None)
+        )
 
 
 def _apply(
-    call: Call,
+    request: Request,
     pool: Callable[..., jax.Array],
     levels: Sequence[jax.Array],
     boxes: jax.Array,
@@ -106,9 +112,9 @@ def _apply(
 ) -> jax.Array:
     """`pool(regions, levels, boxes, images)` in the primitives' layout. No image is -1."""
     for x in levels:
-        sharding.require_summed(call.function, x)
-    batch_rank, dims = boxes.ndim - 2, call.dims
-    with jax.named_scope(call.function):
+        placement.require_summed(request.function, x)
+    batch_rank, dims = boxes.ndim - 2, request.dims
+    with jax.named_scope(request.function):
         if images is None:
             levels = [jnp.expand_dims(x, batch_rank) for x in levels]
             dims = tuple(dim + 1 for dim in dims)
@@ -116,7 +122,7 @@ def _apply(
         together = min(dims), min(dims) + 1
         levels = [jnp.moveaxis(x, dims, together) for x in levels]
         sizes = tuple(x.shape[together[0] : together[1] + 1] for x in levels)
-        regions = Regions(batch_rank, together[0], levels[0].shape[batch_rank], sizes, call.out)
+        regions = Regions(batch_rank, together[0], levels[0].shape[batch_rank], sizes, request.out)
 
         shape = regions.out_shape(levels[0].shape, boxes.shape[-2])
         if 0 in (*shape, regions.images):
@@ -135,11 +141,11 @@ def _placed_alike(
 ) -> list[jax.Array]:
     """The arrays, varying alike, and split only along the batch and the channels."""
     arrays = [*levels, *by_box]
-    varying = frozenset().union(*map(_jax.varying_axes, arrays))
-    split = [aval.sharding for aval in map(jax.typeof, arrays) if sharding.is_split(aval)]
+    varying = frozenset().union(*map(meshes.varying_axes, arrays))
+    split = [aval.sharding for aval in map(jax.typeof, arrays) if placement.is_split(aval)]
     if split:
-        batch = _jax.partitions(split[0])[: regions.batch_rank]
-        of_levels = list(_jax.partitions(jax.typeof(levels[0]).sharding))
+        batch = meshes.partitions(split[0])[: regions.batch_rank]
+        of_levels = list(meshes.partitions(jax.typeof(levels[0]).sharding))
         of_levels[: regions.batch_rank + 1] = *batch, None
         of_levels[regions.dim : regions.dim + 2] = None, None
         specs = [of_levels] * len(levels) + [batch] * len(by_box)
@@ -147,4 +153,4 @@ def _placed_alike(
             jax.reshard(x, NamedSharding(split[0].mesh, PartitionSpec(*spec)))
             for x, spec in zip(arrays, specs, strict=True)
         ]
-    return [_jax.made_varying(x, varying) for x in arrays]
+    return [meshes.made_varying(x, varying) for x in arrays]

@@ -17,11 +17,11 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 
-from jaxpool import _jax
 from jaxpool._backends.xla import indexing
 from jaxpool._backends.xla.style import Style
-from jaxpool._core import sharding
+from jaxpool._core.sharding import placement
 from jaxpool._geometry import Axis, Geometry, ceil_div
+from jaxpool._jax import meshes
 
 
 class _Halo(NamedTuple):
@@ -51,15 +51,15 @@ class _Split(NamedTuple):
 def alone(primitive: Primitive, *arrays: jax.Array, **params: Any) -> Any:
     """For a primitive whose operands are only ever split along their batch and their channels."""
     spec = jax.typeof(arrays[0]).sharding.spec
-    return _jax.per_shard(functools.partial(primitive.bind, **params), arrays, spec)
+    return meshes.per_shard(functools.partial(primitive.bind, **params), arrays, spec)
 
 
 def _splits(x: jax.Array, geometry: Geometry) -> list[_Split]:
-    placement = jax.typeof(x).sharding
+    sharding = jax.typeof(x).sharding
     return [
-        _Split(dim, axis, sharding.mesh_axes(placement, dim), shards)
+        _Split(dim, axis, placement.mesh_axes(sharding, dim), shards)
         for dim, axis in zip(geometry.dims, geometry.axes, strict=True)
-        if (shards := sharding.shard_count(placement, dim)) > 1
+        if (shards := placement.shard_count(sharding, dim)) > 1
     ]
 
 
@@ -74,7 +74,7 @@ def _run(
     """`local` on every device. Going `backward`, the result is shaped like the pool's input."""
     splits = _splits(arrays[0], geometry)
     on_device = functools.partial(local, primitive, backward, splits, geometry, params)
-    return _jax.per_shard(on_device, arrays, jax.typeof(arrays[0]).sharding.spec)
+    return meshes.per_shard(on_device, arrays, jax.typeof(arrays[0]).sharding.spec)
 
 
 def _replaced(geometry: Geometry, splits: Sequence[_Split], axes: Sequence[Axis]) -> Geometry:

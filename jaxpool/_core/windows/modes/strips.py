@@ -13,12 +13,10 @@ from typing import Any
 import jax
 from jax import lax
 
+from jaxpool import _tuning
 from jaxpool._backends.xla.reductions import accumulator_dtype
-from jaxpool._core import padding
+from jaxpool._core.windows.modes import padding
 from jaxpool._geometry import Axis, Geometry, ceil_div, is_static
-
-_MIN_ELEMENTS = 2**20  # with fewer, the strips' many small operations cost more than a copy
-_MAX_STRIP_SHARE = 1 / 3  # of an axis, at both of its ends together
 
 _Patches = Iterator[tuple[Any, int]]  # results, and where along the axis they belong
 
@@ -112,14 +110,14 @@ def _reach(axis: Axis) -> tuple[int, int, int]:
 def _suits_strips(geometry: Geometry, array: jax.Array) -> bool:
     def has_a_long_middle(axis: Axis) -> bool:
         _, head, tail = _reach(axis)
-        is_long = tail - head >= (1 - _MAX_STRIP_SHARE) * axis.out
+        is_long = tail - head >= (1 - _tuning.MAX_STRIP_SHARE) * axis.out
         # In every strip, offsets must keep their base: a whole window's worth of real elements.
         return is_long and min(axis.pad_low, axis.pad_high) >= 0 and axis.overhang <= axis.pad_high
 
     if not is_static(*array.shape, *(field for axis in geometry.axes for field in axis.fields)):
         return False
     elements = math.prod(geometry.in_shape(array.shape))
-    return elements >= _MIN_ELEMENTS and all(
+    return elements >= _tuning.MIN_ELEMENTS_FOR_STRIPS and all(
         has_a_long_middle(a) for a in geometry.axes if a.has_mode
     )
 

@@ -12,11 +12,11 @@ import jax
 import numpy as np
 from jax.core import ShapedArray
 
-from jaxpool import _jax
 from jaxpool._backends import kernels
 from jaxpool._backends.xla import region_align, region_max
-from jaxpool._core import per_shard, sharding
-from jaxpool._core.pool import Pool
+from jaxpool._core.primitive import Pool
+from jaxpool._core.sharding import per_shard, placement
+from jaxpool._jax import tracing
 from jaxpool._regions import Regions
 
 
@@ -33,13 +33,15 @@ def _values_and_indices(*operands: ShapedArray, **params: Any) -> list[ShapedArr
     return [y, y.update(dtype=np.dtype(np.int32), weak_type=False)]
 
 
-def _call(regions: Regions, sampling_ratio: int = 0) -> kernels.Call:
+def _call(regions: Regions, sampling_ratio: int = 0) -> kernels.CustomCall:
     numbers = regions.batch_rank, regions.dim, sampling_ratio
     names = "batch_rank", "first_axis", "sampling_ratio"
-    return kernels.Call(regions.batch_rank, dict(zip(names, map(np.int64, numbers), strict=True)))
+    return kernels.CustomCall(
+        regions.batch_rank, dict(zip(names, map(np.int64, numbers), strict=True))
+    )
 
 
-def _forward_call(regions: Regions, **params: Any) -> kernels.Call:
+def _forward_call(regions: Regions, **params: Any) -> kernels.CustomCall:
     """Takes back the axis that a lone image was given, since XLA copies bfloat16 to add one."""
     return _call(regions, **params)._replace(squeezed=len(regions.sizes) * (regions.images == 1))
 
@@ -56,7 +58,7 @@ def _batch(
     """The mapped axis joins the batch; or the boxes, which saves copying maps that it shares."""
 
     def mapped_at(dim: int, first: int) -> list[jax.Array]:
-        return _jax.mapped_at(dim, mapped_axis, args[first:], dims[first:])
+        return tracing.mapped_at(dim, mapped_axis, args[first:], dims[first:])
 
     def mapped(result: Any, dim: int | None) -> tuple[Any, Any]:
         return result, [dim] * len(result) if primitive.multiple_results else dim
@@ -66,7 +68,7 @@ def _batch(
     levels, dim = len(regions.sizes), regions.batch_rank
     if primitive not in (spread_p, scatter_p) and all(at is None for at in dims[:levels]):
         by_box = mapped_at(dim, levels)
-        if not sharding.mesh_axes(jax.typeof(by_box[-1]).sharding, dim):
+        if not placement.mesh_axes(jax.typeof(by_box[-1]).sharding, dim):
             merged = (jax.lax.collapse(x, dim, dim + 2) for x in by_box)
             result = primitive.bind(*args[:levels], *merged, regions=regions, **params)
             leading = by_box[-1].shape
@@ -77,7 +79,7 @@ def _batch(
 
 
 def _align_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    levels = map(_jax.dense, tangents[:-2])
+    levels = map(tracing.dense, tangents[:-2])
     return align_p.bind(*primals, **params), align_p.bind(*levels, *primals[-2:], **params)
 
 
@@ -91,8 +93,8 @@ def _align_transpose(dy: jax.Array, *rest: Any, regions: Regions, **params: Any)
 
 def _maximum_indices_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     y, indices = maximum_indices_p.bind(*primals, **params)
-    dy = gather_p.bind(_jax.dense(tangents[0]), indices, *primals[1:], **params)
-    return (y, indices), (dy, _jax.zero_tangent(indices))
+    dy = gather_p.bind(tracing.dense(tangents[0]), indices, *primals[1:], **params)
+    return (y, indices), (dy, tracing.zero_tangent(indices))
 
 
 def _maximum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:

@@ -1,8 +1,8 @@
 """Lp norms, composed from sums, with no branch: their time does not depend on the data.
 
 The powers of a float span more than its range. So for a small `p`, elements are sorted into a few
-*bands* of magnitude, each with a scale and a sum of its own, as in Blue's algorithm for the
-Euclidean norm. A large `p` would need too many bands. There, each partial sum carries its own
+*tiers* of magnitude, each with a scale and a sum of its own, as in Blue's algorithm for the
+Euclidean norm. A large `p` would need too many tiers. There, each partial sum carries its own
 scale, and long windows are put together from short ones.
 """
 
@@ -18,11 +18,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpool._core import dispatch
+from jaxpool import _tuning
+from jaxpool._core.windows import pools
 from jaxpool._geometry import Axis, Geometry
-
-_MAX_MULTIPLIED = 16  # up to here, repeated multiplication is as accurate as `pow`, and faster
-_MAX_BANDS = 9  # enough for p = 6; more would cost more than carrying scales
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +29,11 @@ class Windows:
     backend: str
 
     def sum(self, x: jax.Array) -> jax.Array:
-        return dispatch.windowed_sum(x, function="lp_pool", divisor=None, **vars(self))
+        return pools.windowed_sum(x, function="lp_pool", divisor=None, **vars(self))
 
     def peak(self, x: jax.Array) -> jax.Array:
         """The largest magnitude in each window, or 0 in an empty one."""
-        peaks = dispatch.extremum(magnitude(x), function="lp_pool", **vars(self))
+        peaks = pools.extremum(magnitude(x), function="lp_pool", **vars(self))
         return jnp.where(peaks < 0, 0, peaks)
 
     def shifted(self, x: jax.Array, dim: int, start: int, count: Any, stride: int = 1) -> jax.Array:
@@ -57,7 +55,7 @@ def widened(x: jax.Array) -> jax.Array:
 
 def _power(x: jax.Array, p: float) -> jax.Array:
     """`abs(x) ** p`, with finite derivatives of every order at 0."""
-    exponent = int(p) if p.is_integer() and p <= _MAX_MULTIPLIED else p
+    exponent = int(p) if p.is_integer() and p <= _tuning.MAX_MULTIPLIED_EXPONENT else p
     if isinstance(exponent, int) and exponent % 2 == 0:
         return x**exponent
     base = jnp.abs(jnp.where(x == 0, 1, x))
@@ -76,13 +74,13 @@ def _about_one(x: jax.Array, fixed: jax.Array) -> jax.Array:
 
 def method_for(
     wide: np.dtype, geometry: Geometry, backend: str, p: float, given: np.dtype
-) -> "_Bands | _Doubling":
+) -> "_Tiers | _Doubling":
     """For values of the dtype `given`, which have been widened."""
     windows = Windows(geometry, backend)
-    return _Bands.of(windows, p, given, wide) or _Doubling(windows, p)
+    return _Tiers.of(windows, p, given, wide) or _Doubling(windows, p)
 
 
-def tangents(method: "_Bands | _Doubling", dx: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+def tangents(method: "_Tiers | _Doubling", dx: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     """Those of the norms `y` of `x`.
 
     The scales cancel out of the derivative. Dividing a tangent by one and multiplying it back, as
@@ -97,24 +95,24 @@ def tangents(method: "_Bands | _Doubling", dx: jax.Array, x: jax.Array, y: jax.A
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def composed(method: "_Bands | _Doubling", x: jax.Array) -> jax.Array:
+def composed(method: "_Tiers | _Doubling", x: jax.Array) -> jax.Array:
     return method.norms(x)
 
 
 @composed.defjvp
-def _composed_jvp(method: "_Bands | _Doubling", primals: Any, dx: Any) -> Any:
+def _composed_jvp(method: "_Tiers | _Doubling", primals: Any, dx: Any) -> Any:
     y = composed(method, *primals)
     return y, tangents(method, dx[0], primals[0], y)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Bands:
+class _Tiers:
     windows: Windows
     p: float
-    exponents: tuple[int, ...]  # of each band's scale, ascending, with 0 in the middle
+    exponents: tuple[int, ...]  # of each tier's scale, ascending, with 0 in the middle
 
     @classmethod
-    def of(cls, windows: Windows, p: float, given: np.dtype, wide: np.dtype) -> "_Bands | None":
+    def of(cls, windows: Windows, p: float, given: np.dtype, wide: np.dtype) -> "_Tiers | None":
         """Powers may use two thirds of the exponent range, which leaves room for sums."""
         available = jnp.finfo(wide).maxexp
         if jnp.issubdtype(given, jnp.floating):
@@ -122,7 +120,7 @@ class _Bands:
         else:
             needed = 8 * given.itemsize
         count = math.ceil(1.5 * p * needed / available) | 1 if p > 1 else 1
-        if count > _MAX_BANDS:
+        if count > _tuning.MAX_MAGNITUDE_TIERS:
             return None
         steps = range(-(count // 2), count // 2 + 1)
         return cls(windows, p, tuple(round(2 * needed * step / count) for step in steps))
@@ -131,11 +129,11 @@ class _Bands:
         members, scaled = self._sorted(x)
         powers = _power(scaled, self.p)
         sums = [self.windows.sum(jnp.where(member, powers, 0)) for member in members]
-        # Only a window's highest band and the one below it can matter. The factor between the two
+        # Only a window's highest tier and the one below it can matter. The factor between the two
         # is out of range, so it comes in halves.
         total, scale = sums[0], jnp.asarray(2.0 ** self.exponents[0], x.dtype)
-        bands = itertools.pairwise(zip(self.exponents, sums, strict=True))
-        for (low, lower), (high, upper) in bands:
+        tiers = itertools.pairwise(zip(self.exponents, sums, strict=True))
+        for (low, lower), (high, upper) in tiers:
             half = 2.0 ** ((low - high) * self.p / 2)
             is_occupied = upper != 0
             carried = jnp.where(is_occupied, lower * half, 0) * half
@@ -156,11 +154,11 @@ class _Bands:
         if self.p < 1:  # the reciprocal of a huge norm would be flushed to zero
             return (y / scale) ** (1 - self.p)
         weight = (scale / y) ** (int(self.p - 1) if self.p.is_integer() else self.p - 1)
-        # A band above a window's highest has only zeros in it, and any finite weight will do.
+        # A tier above a window's highest has only zeros in it, and any finite weight will do.
         return jnp.minimum(weight, 2.0 ** (jnp.finfo(y.dtype).maxexp * 3 // 4))
 
     def _sorted(self, x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
-        """Which elements each band has, and every element over its band's scale."""
+        """Which elements each tier has, and every element over its tier's scale."""
         size = jnp.where(x == 0, 1, jnp.abs(x))
         members = [jnp.ones_like(x, bool)]
         factor = jnp.asarray(2.0 ** -self.exponents[0], x.dtype)
@@ -183,7 +181,7 @@ class _Doubling:
         return _power(sums, 1 / self.p) * peaks
 
     def tangents(self, x: jax.Array, dx: jax.Array, _: jax.Array) -> jax.Array:
-        """As for `_Bands`. The rounding error of a norm is too large to raise to such a power."""
+        """As for `_Tiers`. The rounding error of a norm is too large to raise to such a power."""
         _, sums = self._sums(lax.stop_gradient(x), self.p, 1)
         _, slopes = self._sums(x, self.p - 1, jnp.where(x < 0, -dx, dx))
         return slopes * _power(sums, 1 / self.p - 1)

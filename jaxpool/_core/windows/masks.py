@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpool import _jax
 from jaxpool._backends.xla import tables
 from jaxpool._backends.xla.reductions import accumulator_dtype, worst
-from jaxpool._core import primitives
-from jaxpool._core.pool import Pool, like_input, like_output
+from jaxpool._core.primitive import Pool, like_input, like_output
+from jaxpool._core.windows import primitives
 from jaxpool._geometry import Geometry, Taps
+from jaxpool._jax import tracing
 
 
 def filled(x: jax.Array, mask: jax.Array, fill: Any = 0) -> jax.Array:
@@ -72,8 +72,8 @@ def _spread(dy: jax.Array, mask: jax.Array, *divisors: jax.Array, **params: Any)
 def _extremum_offsets_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     y, offsets = extremum_offsets_p.bind(*primals, **params)
     windows = {"geometry": params["geometry"], "backend": params["backend"]}
-    dy = primitives.gather_p.bind(_jax.dense(tangents[0]), offsets, **windows)
-    return (y, offsets), (dy, _jax.zero_tangent(offsets))
+    dy = primitives.gather_p.bind(tracing.dense(tangents[0]), offsets, **windows)
+    return (y, offsets), (dy, tracing.zero_tangent(offsets))
 
 
 def _extremum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 
-from jaxpool import _jax
 from jaxpool._backends import kernels
 from jaxpool._core import lowering
 from jaxpool._geometry import Geometry
-from jaxpool._jax import Rule
+from jaxpool._jax import meshes, mlir, tracing
+from jaxpool._jax.tracing import Rule
 
 
 class Pool(Primitive):
@@ -58,7 +58,7 @@ class Pool(Primitive):
         jvp: Rule | None = None,
         transpose: Rule | None = None,
         batch: Rule | None = None,
-        call: Callable[..., kernels.Call] = kernels.window_call,
+        call: Callable[..., kernels.CustomCall] = kernels.window_call,
         fuses: bool = False,
         adds: bool = False,
         is_curved: bool = False,
@@ -72,13 +72,17 @@ class Pool(Primitive):
         self.def_abstract_eval(shape)
         self.def_impl(functools.partial(_run_eagerly, self))
         jvp = jvp or functools.partial(_linear_jvp, self)
-        _jax.register_derivatives(self, jvp, transpose and functools.partial(_transpose, transpose))
+        tracing.register_derivatives(
+            self, jvp, transpose and functools.partial(_transpose, transpose)
+        )
         series = functools.partial(_taylor_series, self, jvp)
-        _jax.register_taylor_series(self, _jax.taylor_series_of(expand) if is_curved else series)
-        _jax.register_batching(self, functools.partial(batch or _batch_windows, self))
+        tracing.register_taylor_series(
+            self, tracing.taylor_series_of(expand) if is_curved else series
+        )
+        tracing.register_batching(self, functools.partial(batch or _batch_windows, self))
         if adds:
-            _jax.register_nan_check(self)
-        _jax.register_lowering(self, functools.partial(lowering.lower, self))
+            tracing.register_nan_check(self)
+        mlir.register_lowering(self, functools.partial(lowering.lower, self))
         self.all.append(self)
 
 
@@ -102,11 +106,11 @@ def _run_eagerly(primitive: Pool, *args: jax.Array, **params: Any) -> Any:
 
 def _linear_jvp(primitive: Pool, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     y = primitive.bind(*primals, **params)
-    return y, primitive.bind(_jax.dense(tangents[0]), *primals[1:], **params)
+    return y, primitive.bind(tracing.dense(tangents[0]), *primals[1:], **params)
 
 
 def _transpose(rule: Rule, cotangent: Any, _: Any, *fixed: jax.Array, **params: Any) -> list[Any]:
-    result = None if _jax.is_zero(cotangent) else rule(cotangent, *fixed, **params)
+    result = None if tracing.is_zero(cotangent) else rule(cotangent, *fixed, **params)
     linear = result if isinstance(result, list) else [result]
     return linear + [None] * (1 + len(fixed) - len(linear))
 
@@ -115,7 +119,7 @@ def _taylor_series(primitive: Pool, jvp: Rule, primals: Any, series: Any, **para
     """On a linear piece, each term of the series maps as a tangent does."""
 
     def dense(y: jax.Array, dy: Any) -> jax.Array:
-        return jnp.zeros_like(y) if _jax.is_zero(dy) else dy
+        return jnp.zeros_like(y) if tracing.is_zero(dy) else dy
 
     pairs = [jvp(primals, terms, **params) for terms in zip(*series, strict=True)]
     if not primitive.multiple_results:
@@ -138,9 +142,9 @@ def _batch_windows(
     if dim is not None:
         first, last = geometry.dims[0], geometry.dims[-1]
         # XLA partitions a kernel call along its leading axes only.
-        may_be_split = any(map(_jax.may_be_split_by_xla, args))
+        may_be_split = any(map(meshes.may_be_split_by_xla, args))
         dim = 0 if first < dim and (dim <= last or may_be_split) else dim
         geometry = geometry.starting_at(first + (dim <= first))
-        args = _jax.mapped_at(dim, mapped_axis, args, batch_dims)
+        args = tracing.mapped_at(dim, mapped_axis, args, batch_dims)
     result = primitive.bind(*args, geometry=geometry, **params)
     return result, [dim] * len(result) if primitive.multiple_results else dim

@@ -1,7 +1,7 @@
 """Teaches jax2onnx the primitives, so that pools become ONNX's own operators.
 
-jax2onnx has no hook for other packages, and jaxpool must not import it, so the API calls
-`register_if_loaded` whenever it is traced.
+jax2onnx has no hook for other packages, and jaxpool must not import it, so every pool that is
+called first looks whether it has been loaded.
 """
 
 import functools
@@ -18,14 +18,18 @@ from jax import lax
 from jaxpool._backends.activation import activate
 from jaxpool._backends.xla import reductions, tables
 from jaxpool._backends.xla.style import Style
-from jaxpool._core import primitives
-from jaxpool._core.pool import Pool
+from jaxpool._core import entry
+from jaxpool._core.primitive import Pool
+from jaxpool._core.windows import primitives
 from jaxpool._geometry import Axis, Divisor, Geometry, Taps, is_static
 
 
-def register_if_loaded() -> None:
+def _register_if_loaded() -> None:
     if "jax2onnx" in sys.modules:
         _register()
+
+
+entry.observers.append(_register_if_loaded)
 
 
 @functools.cache

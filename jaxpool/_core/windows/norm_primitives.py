@@ -10,19 +10,20 @@ import jax
 import numpy as np
 from jax.core import ShapedArray
 
-from jaxpool import _jax
 from jaxpool._backends import kernels
-from jaxpool._core import dispatch, norms, sharding
-from jaxpool._core.pool import Pool, like_output
-from jaxpool._core.staging import staged
+from jaxpool._core.primitive import Pool, like_output
+from jaxpool._core.sharding import placement
+from jaxpool._core.windows import norms, pools
+from jaxpool._core.windows.staging import staged
 from jaxpool._geometry import Geometry
+from jaxpool._jax import tracing
 
 _MAX_EXPONENT = 6  # see `ffi/common/norms.h`
 
 
 def suits(x: jax.Array, geometry: Geometry, backend: str, p: float) -> bool:
     """Whether the kernels might take it. Halos between devices are left to the plain sums."""
-    is_split = any(sharding.mesh_axes(jax.typeof(x).sharding, dim) for dim in geometry.dims)
+    is_split = any(placement.mesh_axes(jax.typeof(x).sharding, dim) for dim in geometry.dims)
     if p > _MAX_EXPONENT or x.dtype.itemsize > 4 or backend == "xla" or is_split:
         return False
     return not kernels.obstacle(x.dtype, x.shape, geometry)
@@ -32,8 +33,8 @@ def norms_of(x: jax.Array, geometry: Geometry, **params: Any) -> jax.Array:
     def pool(geometry: Geometry, x: jax.Array) -> jax.Array:
         return norm_p.bind(x, geometry=geometry, **params).astype(x.dtype)
 
-    sharding.require_summed("lp_pool", x)
-    return dispatch.on_consecutive_axes(pool, geometry, x)
+    placement.require_summed("lp_pool", x)
+    return pools.on_consecutive_axes(pool, geometry, x)
 
 
 def _norm(x: jax.Array, **params: Any) -> jax.Array:
@@ -55,8 +56,10 @@ def _norm_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     return y, tangent_p.bind(*tangents, *primals, y, **params)
 
 
-def _expanded_jvp(expand: _jax.Rule, primals: Any, tangents: Any, **params: Any) -> Any:
-    return jax.jvp(functools.partial(expand, **params), primals, tuple(map(_jax.dense, tangents)))
+def _expanded_jvp(expand: tracing.Rule, primals: Any, tangents: Any, **params: Any) -> Any:
+    return jax.jvp(
+        functools.partial(expand, **params), primals, tuple(map(tracing.dense, tangents))
+    )
 
 
 def _like_norms(x: ShapedArray, *_: ShapedArray, **params: Any) -> ShapedArray:
@@ -67,7 +70,7 @@ def _like_x(_: ShapedArray, x: ShapedArray, __: ShapedArray, **___: Any) -> Shap
     return x
 
 
-def _call(geometry: Geometry, p: float, **_: Any) -> kernels.Call:
+def _call(geometry: Geometry, p: float, **_: Any) -> kernels.CustomCall:
     return kernels.geometry_call(geometry, p=np.float64(p))
 
 

@@ -12,12 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpool import _tuning
 from jaxpool._backends import kernels
-from jaxpool._core import per_shard, sharding
-from jaxpool._core.pool import Pool
+from jaxpool._core.primitive import Pool
+from jaxpool._core.sharding import per_shard, placement
 from jaxpool._geometry import PADDING_MODES, Geometry
-
-_MIN_SHARING_CHANNELS = 8  # fewer are faster with a mask of their own, as a vector spans pixels
 
 
 def staged(name: str, shape: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -40,7 +39,10 @@ def _spread_masks(
     """How many leading axes they share with `x`, once they broadcast along its channels at most."""
     first, stop = geometry.dims[0], geometry.dims[-1] + 1
     mask, channels = masks[0], x.shape[stop:]
-    if math.prod(mask.shape[stop:]) == 1 and math.prod(channels) >= _MIN_SHARING_CHANNELS:
+    if (
+        math.prod(mask.shape[stop:]) == 1
+        and math.prod(channels) >= _tuning.MIN_CHANNELS_TO_SHARE_A_MASK
+    ):
         channels = mask.shape[stop:]
     is_planar = first > 1 and stop == x.ndim and mask.shape[first - 1] == 1
     batch_rank = first - is_planar
@@ -48,11 +50,13 @@ def _spread_masks(
         jnp.broadcast_to(m, (*x.shape[:batch_rank], *m.shape[batch_rank:stop], *channels))
         for m in masks
     )
-    return batch_rank, tuple(sharding.with_mask(x, m)[1] for m in spread)
+    return batch_rank, tuple(placement.with_mask(x, m)[1] for m in spread)
 
 
-def _call(geometry: Geometry, batch_rank: int, dtype: Any = None, **params: Any) -> kernels.Call:
+def _call(
+    geometry: Geometry, batch_rank: int, dtype: Any = None, **params: Any
+) -> kernels.CustomCall:
     modes = np.array([PADDING_MODES.index(axis.mode) for axis in geometry.axes], np.int64)
-    return kernels.Call(
+    return kernels.CustomCall(
         batch_rank, kernels.window_call(geometry, **params).attributes | {"modes": modes}
     )

@@ -1,0 +1,1 @@
+"""Pools over regions, whose boxes are data."""

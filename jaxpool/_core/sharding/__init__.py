@@ -1,0 +1,1 @@
+"""Pools over arrays that are split among devices."""

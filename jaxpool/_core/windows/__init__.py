@@ -1,0 +1,1 @@
+"""Pools over windows on a grid: sliding, adaptive and global."""

@@ -1,0 +1,1 @@
+"""The padding modes other than "constant", wherever no kernel applies them itself."""

@@ -1,0 +1,100 @@
+"""Lowering rules: where an operation is going to run, and how to emit a custom call."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
+
+from jaxpool._jax.tracing import Rule
+
+Context: TypeAlias = mlir.LoweringRuleContext
+
+
+def register_lowering(primitive: Primitive, rule: Rule) -> None:
+    """Uncached, since a cached rule sees only placeholders for its operands, not their makers.
+
+    One rule serves all platforms: JAX 0.10 cannot export uncached rules that differ among them.
+    """
+    mlir.register_lowering(primitive, rule, cacheable=False)
+
+
+def lower_traced(
+    function: Rule, ctx: Context, operands: Sequence[ir.Value], multiple_results: bool
+) -> Any:
+    return mlir.lower_fun(function, multiple_results)(ctx, *operands)
+
+
+def is_exporting(ctx: Context) -> bool:
+    return ctx.module_context.lowering_parameters.for_export
+
+
+def platforms(ctx: Context) -> tuple[str, ...]:
+    """Where the operation may run. Only an exported module has more than one."""
+    if getattr(ctx.jaxpr_eqn_ctx, "compute_type", None) == "device_host":  # until JAX 0.12
+        return ("cpu",)
+    return tuple(ctx.platforms or ctx.module_context.platforms)
+
+
+def is_offloaded(ctx: Context) -> bool:
+    """Whether the operation runs on the host of a program that is for another platform."""
+    return platforms(ctx) == ("cpu",) and "cpu" not in ctx.module_context.platforms
+
+
+def scope(ctx: Context) -> str:
+    """The names of the scopes and transformations that the operation was traced in."""
+    return str(ctx.name_stack).removeprefix("jit(<lambda>)").lstrip("/")
+
+
+def gpu(ctx: Context) -> Any:
+    """A GPU that the program is being compiled for, or None if it is lowered without one."""
+    backend: Any = ctx.module_context.backend
+    devices = [*backend.local_devices(), *backend.devices()] if backend else []
+    return next((device for device in devices if device.platform == "gpu"), None)
+
+
+def custom_call(
+    ctx: Context,
+    target: str,
+    operands: Sequence[ir.Value],
+    batch_rank: int,
+    attributes: dict[str, Any],
+    squeezed: int = 0,
+) -> Any:
+    """An FFI call that XLA can partition along the `batch_rank` leading axes of its arrays.
+
+    That takes a target registered as batch-partitionable, and both of these attributes.
+    """
+    avals: list[Any] = list(ctx.avals_in)
+    operands = list(operands)
+    for i, x in enumerate(avals[:squeezed]):
+        shape = x.shape[:batch_rank] + x.shape[batch_rank + 1 :]
+        avals[i] = jax.core.ShapedArray(shape, x.dtype)
+        element = ir.RankedTensorType(operands[i].type).element_type
+        operands[i] = stablehlo.reshape(ir.RankedTensorType.get(shape, element), operands[i])
+    ctx = ctx.replace(avals_in=avals)
+    partitioning = {
+        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch_rank)}),
+        "sdy.sharding_rule": _shardy_rule(batch_rank, ctx.avals_in, ctx.avals_out),
+    }
+    return jax.ffi.ffi_lowering(target, extra_attributes=partitioning)(ctx, *operands, **attributes)
+
+
+def _shardy_rule(batch_rank: int, operands: Sequence[Any], results: Sequence[Any]) -> ir.Attribute:
+    """The rule for arrays that share their batch axes, and no other."""
+    sizes = list(operands[0].shape[:batch_rank])
+
+    def name(factor: int) -> str:
+        return "ijklmnopqrstuvwxyz"[factor] if factor < 18 else f"z_{factor - 17}"
+
+    def factors(aval: Any) -> str:
+        own = range(len(sizes), len(sizes) + aval.ndim - batch_rank)
+        sizes.extend(aval.shape[batch_rank:])
+        return "[" + ", ".join(map(name, [*range(batch_rank), *own])) + "]"
+
+    mapping = "->".join(f"({', '.join(map(factors, side))})" for side in (operands, results))
+    listed = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
+    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{listed}}}, custom>")

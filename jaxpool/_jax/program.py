@@ -1,0 +1,68 @@
+"""Reads the part of the program that has been lowered so far."""
+
+import collections
+import math
+from collections.abc import Container, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend.mlir import ir
+
+from jaxpool._jax.mlir import Context
+
+
+class Operation(NamedTuple):
+    """An operation of the module that is being lowered."""
+
+    name: str  # such as "stablehlo.add"
+    operand_shapes: list[tuple[int, ...]]
+    element_type: str  # of its result, such as "f32"
+    crops: bool  # it is a pad with a negative edge
+
+
+def upstream(ctx: Context, value: Any, ends: Container[str]) -> Iterator[Operation]:
+    """What made `value`, nearest first, through calls and back to the operations in `ends`.
+
+    It follows no operand that is smaller than `value`, such as a bias before its broadcast.
+    """
+    size = math.prod(_shape(value))
+    queue, seen = collections.deque([value]), set()
+    while queue:
+        value = queue.popleft()
+        if value in seen or isinstance(value.owner, ir.Block) or math.prod(_shape(value)) < size:
+            continue
+        seen.add(value)
+        op = value.owner.operation
+        if op.name == "func.call":
+            callee = ctx.module_context.symbol_table[op.attributes["callee"].value]
+            body = callee.regions[0].blocks[0].operations
+            queue.append(body[len(body) - 1].operands[ir.OpResult(value).result_number])
+        else:
+            edges = ("edge_padding_low", "edge_padding_high") if op.name == "stablehlo.pad" else ()
+            crops = any(edge < 0 for side in edges for edge in op.attributes[side])
+            yield Operation(
+                op.name, list(map(_shape, op.operands)), str(value.type.element_type), crops
+            )
+        if op.name not in ends:
+            queue.extend(op.operands)
+
+
+def before_widening(ctx: Context, value: Any) -> tuple[Context, ir.Value] | None:
+    """If the only operand was converted from bytes: the context that has those, and the bytes."""
+    if isinstance(value.owner, ir.Block) or value.owner.operation.name != "stablehlo.convert":
+        return None
+    source = value.owner.operation.operands[0]
+    if dtype := {"i1": np.bool_, "i8": np.int8, "ui8": np.uint8}.get(str(source.type.element_type)):
+        x: Any = ctx.avals_in[0]
+        return ctx.replace(avals_in=[x.update(dtype=np.dtype(dtype), weak_type=False)]), source
+    return None
+
+
+def is_nested() -> bool:
+    """Whether what is being lowered lies in a loop, a branch or an inner `jit`."""
+    parent = ir.InsertionPoint.current.block.owner.operation
+    return parent.name != "func.func" or parent.attributes["sym_name"].value != "main"
+
+
+def _shape(value: ir.Value) -> tuple[int, ...]:
+    return tuple(getattr(value.type, "shape", ()))

@@ -1,0 +1,102 @@
+"""Tracers, and the rules of derivatives, batching and the other transformations."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jax._src import checkify
+from jax.experimental import jet
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching
+
+Rule: TypeAlias = Callable[..., Any]
+
+# `jit`, but dissolved into its caller while tracing, so that lowering sees a pool's surroundings.
+# Newer releases take `inline=True` to mean after lowering.
+inlined_jit: Any = functools.partial(
+    jax.jit, inline=jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+)
+
+
+def known_scalar(value: Any) -> Any:
+    """`value` as a Python number, if it is a scalar that is known while tracing; or else None.
+
+    Under `jit`, even `jnp.float32(0)` and `-jnp.array(jnp.inf)` are tracers.
+    """
+    if isinstance(value, jax.core.Tracer):
+        value = value.full_lower()
+    if not isinstance(value, jax.core.Tracer):
+        is_number = isinstance(value, int | float | np.generic | np.ndarray | jax.Array)
+        return np.asarray(value).item() if is_number and np.ndim(value) == 0 else None
+    step = getattr(value, "parent", None)
+    if not step or step.effects or len(step.invars) != 1 or step.primitive.multiple_results:
+        return None
+    if (operand := known_scalar(step.invars[0])) is None:
+        return None
+    with jax.ensure_compile_time_eval():
+        typed = np.asarray(operand, step.invars[0].dtype)
+        return known_scalar(step.primitive.bind(typed, **step.params))
+
+
+def register_derivatives(primitive: Primitive, jvp: Rule, transpose: Rule | None) -> None:
+    ad.primitive_jvps[primitive] = jvp
+    if transpose:
+        ad.primitive_transposes[primitive] = transpose
+
+
+def is_zero(tangent: Any) -> bool:
+    """Whether a tangent or a cotangent is JAX's symbolic zero."""
+    return type(tangent) is ad.Zero
+
+
+def zero_tangent(primal: jax.Array) -> Any:
+    return ad.Zero(jax.typeof(primal).to_tangent_aval())
+
+
+def dense(tangent: Any) -> jax.Array:
+    return ad.instantiate_zeros(tangent)
+
+
+def register_batching(primitive: Primitive, rule: Rule) -> None:
+    """`rule(mapped_axis, args, dims, **params)`; `mapped_axis` is only for `mapped_at`."""
+    batching.fancy_primitive_batchers[primitive] = rule
+
+
+def mapped_at(
+    dim: int, mapped_axis: Any, args: Sequence[jax.Array], dims: Sequence[int | None]
+) -> list[jax.Array]:
+    """The arrays, each with the mapped axis at `dim`, and all split alike along it."""
+    names = mapped_axis.explicit_mesh_axis
+
+    def broadcast(x: jax.Array) -> jax.Array:
+        if names and jax.typeof(x).sharding.mesh.empty:  # JAX would leave the new axis whole
+            mesh = next(mesh for a in args if not (mesh := jax.typeof(a).sharding.mesh).empty)
+            x = jax.reshard(x, jax.NamedSharding(mesh, jax.P()))
+        return batching.broadcast(x, mapped_axis.size, dim, names)
+
+    return [
+        broadcast(x) if at is None else jax.numpy.moveaxis(x, at, dim)
+        for x, at in zip(args, dims, strict=True)
+    ]
+
+
+def register_taylor_series(primitive: Primitive, rule: Rule) -> None:
+    jet.jet_rules[primitive] = rule
+
+
+def taylor_series_of(function: Any) -> Rule:
+    """The rule of a primitive that equals `function`. Rules get plain Taylor coefficients."""
+    return lambda primals, series, **params: jet.jet(
+        functools.partial(function, **params), primals, series, factorial_scaled=False
+    )
+
+
+def is_in_jet(x: object) -> bool:
+    """`jet` fails on any function that has a `custom_jvp`."""
+    return isinstance(x, jet.JetTracer)
+
+
+def register_nan_check(primitive: Primitive) -> None:
+    checkify.error_checks[primitive] = functools.partial(checkify.nan_error_check, primitive)

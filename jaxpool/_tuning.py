@@ -1,0 +1,50 @@
+"""Every threshold in Python that only affects speed, with its reason. No result depends on one.
+
+The kernels have theirs in `ffi/cpu/tuning.h` and `ffi/cuda/tuning.h`.
+"""
+
+# Kernels or XLA.
+
+# Up to here a kernel call costs more than the pooling, and keeps XLA from compiling a loop whole.
+MAX_TINY_ELEMENTS = 1024
+# A GPU reads a fused window's elements once for each window that holds them.
+MAX_FUSED_OVERLAP = 9
+# How far back the survey looks: enough to pass a batch norm and an activation.
+MAX_OPERATIONS_SURVEYED = 100
+
+# What the CPU's kernels are given.
+
+# In elements. The kernels widen bytes a slab at a time, and one thread takes a slab, so it must be
+# small. For a small call or small images, widening in the kernel costs more than XLA's copy.
+MAX_WIDENED_SLAB = 1 << 19
+MIN_WIDENED_CALL = 1 << 16
+MIN_WIDENED_IMAGE = 1 << 8
+# Fewer channels are faster with a mask each, as a vector then spans several pixels.
+MIN_CHANNELS_TO_SHARE_A_MASK = 8
+
+# Pools that are composed from others.
+
+# With fewer, the many small operations of a padding mode's strips cost more than a padded copy.
+MIN_ELEMENTS_FOR_STRIPS = 1 << 20
+# The share of an axis that the strips at both of its ends may take together.
+MAX_STRIP_SHARE = 1 / 3
+# Up to here, repeated multiplication is as accurate as `pow`, and faster.
+MAX_MULTIPLIED_EXPONENT = 16
+# Enough for a norm with p = 6. More would cost more than carrying a scale with each sum.
+MAX_MAGNITUDE_TIERS = 9
+
+# The forms of the XLA path.
+
+# 3x3x3. More slices are slow to compile.
+MAX_UNROLLED_TAPS = 27
+# Up to here, overlapping windows take one pass and no temporary memory, as in `lax`. Larger ones
+# take a pass for each axis, at the sum of their sides rather than the product.
+MAX_JOINT_TAPS = 255
+# In elements. Slices need a padded copy, and `reduce_window` does not.
+MAX_PADDED_COPY = 1 << 16
+# A table of more windows for each element would take too many times the array's memory.
+MAX_GATHERED_WINDOWS = 8
+# RoI align gathers up to this many samples along each side of a bin. More go into a matrix.
+MAX_GATHERED_RATIO = 8
+# How many boxes share one product with those matrices.
+BOXES_AT_ONCE = 16
