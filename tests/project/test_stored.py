@@ -20,8 +20,10 @@ def test_pickled_layers():
 
 
 @pytest.mark.cpu
-def test_an_exported_module_that_calls_every_target():
-    module = jax.export.deserialize(bytearray((RELEASE / "module.bin").read_bytes()))
-    assert len(targets(module.mlir_module())) == 9
-    x, *expected = np.load(RELEASE / "module_arrays.npz").values()
-    assert_same(list(module.call(x)), expected)
+@pytest.mark.parametrize(("release", "target_count"), [("release_1", 9), ("release_2", 23)])
+def test_an_exported_module_that_calls_every_target(release, target_count):
+    folder = RELEASE.with_name(release)
+    module = jax.export.deserialize(bytearray((folder / "module.bin").read_bytes()))
+    assert len(targets(module.mlir_module())) == target_count
+    arrays, count = list(np.load(folder / "module_arrays.npz").values()), len(module.in_avals)
+    assert_same(list(module.call(*arrays[:count])), arrays[count:])
