@@ -87,22 +87,66 @@ enum class Op : uint8_t {
   kPick,             // the transpose of kUnpool
 };
 
+// How an operation makes one result of its sources.
+enum class Merge : uint8_t {
+  kCompare,  // keeps the best one. So taps may be merged twice, and the first of a tie wins
+  kAdd,      // so each tap counts once, and long runs round
+  kMove,     // there is only one
+};
+
+// Which taps take part.
+enum class Selection : uint8_t {
+  kAll,
+  kFindsOffsets,    // all, and it writes down which one won
+  kFollowsOffsets,  // the one that each window's offset names
+  kFollowsIndices,
+};
+
+// What planners and kernels may know of an operation. They ask this, and never compare an `Op`.
+// Code that differs for each kind is a `switch` with no default.
+struct Algebra {
+  Merge merge;
+  Selection selection;
+
+  constexpr bool compares() const { return merge == Merge::kCompare; }
+  constexpr bool adds() const { return merge == Merge::kAdd; }
+  constexpr bool finds_offsets() const { return selection == Selection::kFindsOffsets; }
+  constexpr bool follows_offsets() const { return selection == Selection::kFollowsOffsets; }
+  constexpr bool follows_indices() const { return selection == Selection::kFollowsIndices; }
+  constexpr bool has_offsets() const { return finds_offsets() || follows_offsets(); }
+
+  // Adds every tap, in either direction, and so takes a divisor.
+  constexpr bool sums() const { return adds() && selection == Selection::kAll; }
+  // Adds each window's value at its offset.
+  constexpr bool scatters() const { return adds() && follows_offsets(); }
+  // An extremum that keeps no offsets.
+  constexpr bool compares_only() const { return compares() && !finds_offsets(); }
+};
+
+struct WindowOperation : Operation<Op> {
+  Algebra algebra;
+};
+
 // clang-format off
-inline constexpr Operation<Op> kWindowOps[] = {
-  // op                  target                      operands        results         direction             dtypes           activates
-  {Op::kExtremum,        "jaxpool_extremum",         {kX},           {kY},           Direction::kForward,  kOrderedDTypes,  true},
-  {Op::kExtremumOffsets, "jaxpool_extremum_offsets", {kX},           {kY, kOffsets}, Direction::kForward,  kOrderedDTypes,  true},
-  {Op::kGather,          "jaxpool_gather",           {kX, kOffsets}, {kY},           Direction::kForward,  kFloatDTypes},
-  {Op::kScatter,         "jaxpool_scatter",          {kY, kOffsets}, {kX},           Direction::kBackward, kFloatDTypes},
-  {Op::kSum,             "jaxpool_sum",              {kX},           {kY},           Direction::kForward,  kSummableDTypes, true},
-  {Op::kSpread,          "jaxpool_spread",           {kY},           {kX},           Direction::kBackward, kFloatDTypes},
-  {Op::kLocate,          "jaxpool_locate",           {kOffsets},     {kIndices},     Direction::kForward,  {}},
-  {Op::kUnpool,          "jaxpool_unpool",           {kY, kIndices}, {kX},           Direction::kBackward, kOrderedDTypes},
-  {Op::kPick,            "jaxpool_pick",             {kX, kIndices}, {kY},           Direction::kForward,  kOrderedDTypes},
+inline constexpr WindowOperation kWindowOps[] = {
+  // op                   target                      operands        results         direction             dtypes           activates  algebra
+  {{Op::kExtremum,        "jaxpool_extremum",         {kX},           {kY},           Direction::kForward,  kOrderedDTypes,  true},     {Merge::kCompare, Selection::kAll}},
+  {{Op::kExtremumOffsets, "jaxpool_extremum_offsets", {kX},           {kY, kOffsets}, Direction::kForward,  kOrderedDTypes,  true},     {Merge::kCompare, Selection::kFindsOffsets}},
+  {{Op::kGather,          "jaxpool_gather",           {kX, kOffsets}, {kY},           Direction::kForward,  kFloatDTypes},              {Merge::kMove,    Selection::kFollowsOffsets}},
+  {{Op::kScatter,         "jaxpool_scatter",          {kY, kOffsets}, {kX},           Direction::kBackward, kFloatDTypes},              {Merge::kAdd,     Selection::kFollowsOffsets}},
+  {{Op::kSum,             "jaxpool_sum",              {kX},           {kY},           Direction::kForward,  kSummableDTypes, true},     {Merge::kAdd,     Selection::kAll}},
+  {{Op::kSpread,          "jaxpool_spread",           {kY},           {kX},           Direction::kBackward, kFloatDTypes},              {Merge::kAdd,     Selection::kAll}},
+  {{Op::kLocate,          "jaxpool_locate",           {kOffsets},     {kIndices},     Direction::kForward,  {}},                        {Merge::kMove,    Selection::kFollowsOffsets}},
+  {{Op::kUnpool,          "jaxpool_unpool",           {kY, kIndices}, {kX},           Direction::kBackward, kOrderedDTypes},            {Merge::kMove,    Selection::kFollowsIndices}},
+  {{Op::kPick,            "jaxpool_pick",             {kX, kIndices}, {kY},           Direction::kForward,  kOrderedDTypes},            {Merge::kMove,    Selection::kFollowsIndices}},
 };
 // clang-format on
 
-constexpr const Operation<Op>& operation(Op op) { return row_of(kWindowOps, op); }
+constexpr const WindowOperation& operation(Op op) { return kWindowOps[size_t(op)]; }
+constexpr Algebra algebra(Op op) { return operation(op).algebra; }
+
+static_assert(std::ranges::all_of(kWindowOps, [](auto& row) { return &operation(row.op) == &row; }),
+              "the rows must be in the order of the enum");
 
 // The family of windows with a mask or padding modes, on the CPU. See staged.h, also for the
 // operands that may follow these.

@@ -78,7 +78,7 @@ void require_shape(const Buffer& buffer, bool is_input_shaped, const Attributes&
 
 // The rules on dtypes that depend on the attributes.
 void require_dtypes(const Problem& problem) {
-  if (problem.op == Op::kSum && !is_float(problem.dtype)) {
+  if (problem.algebra().adds() && !is_float(problem.dtype)) {
     require(problem.divisor_rule == Divisor::kConstant && problem.divisor == 1,
             "a sum takes floats, or int32 with no divisor");
   }
@@ -86,7 +86,7 @@ void require_dtypes(const Problem& problem) {
   require(problem.offset_dtype != DType::kOther &&
               problem.offset_dtype == offset_type_for(problem.geometry.offset_count()),
           "offsets must be the narrowest of uint8, uint16 and uint32 that holds them");
-  require(problem.op != Op::kExtremumOffsets || problem.offset_dtype != DType::kU32 ||
+  require(!problem.algebra().finds_offsets() || problem.offset_dtype != DType::kU32 ||
               size_of(problem.dtype) >= 2,
           "uint32 offsets need values of at least 16 bits");
 }

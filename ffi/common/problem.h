@@ -32,7 +32,8 @@ struct Problem {
   constexpr bool writes_input_shape() const {
     return operation(op).direction == Direction::kBackward;
   }
-  constexpr bool has_offsets() const { return operation(op).uses(Content::kOffsets); }
+  constexpr Algebra algebra() const { return operation(op).algebra; }
+  constexpr bool has_offsets() const { return algebra().has_offsets(); }
   constexpr int64_t result_elements() const {
     return writes_input_shape() ? geometry.in_elements() : geometry.out_elements();
   }

@@ -61,7 +61,7 @@ void run(const Problem& problem, const InstructionSet& widest, const Threads& th
   const int64_t results = problem.result_elements();
   if (results == 0) return done(nullptr);
   ask_for_huge_pages(problem.result, results * size_of(problem.dtype));
-  if (problem.op == Op::kExtremumOffsets) {
+  if (problem.algebra().finds_offsets()) {
     ask_for_huge_pages(problem.offsets, results * size_of(problem.offset_dtype));
   }
   const InstructionSet& isa = suited(problem, widest);

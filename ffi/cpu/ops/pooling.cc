@@ -33,7 +33,7 @@ class Pooling : public WindowJob {
     char* scratch = pipeline.scratch.data();
 
     const int bytes = size_of(problem.dtype), offset_bytes = size_of(problem.offset_dtype);
-    const bool reads_offsets = problem.op == Op::kScatter;
+    const bool reads_offsets = problem.algebra().follows_offsets();
     const Dims &source_pitches = inputs_.source_pitches, &result_pitches = inputs_.result_pitches;
     const TiledArray arrays[] = {{problem.source, bytes, true, source_pitches},
                                  {problem.result, bytes, false, result_pitches},

@@ -15,7 +15,7 @@ class Rows : public WindowJob {
   std::unique_ptr<Worker> worker() const override { return worker_for(*this); }
 
   void run(int64_t task, std::monostate) const {
-    const bool spreads = problem.op == Op::kSpread;
+    const bool spreads = problem.writes_input_shape();
     const int bytes = size_of(problem.dtype);
     const int64_t taps = problem.geometry.axes[2].divisor(problem.divisor_rule, 0);
     const int64_t first = task * plan_.rows_per_task;

@@ -38,8 +38,8 @@ class Unpooling : public WindowJob {
         const auto* source = static_cast<const Bits*>(problem.source);
         auto* result = static_cast<Bits*>(problem.result);
         const auto move = [&](auto count) {
-          problem.op == Op::kUnpool ? unpool(source + y, indices, result + x, count)
-                                    : pick(source + x, indices, result + y, count, marks);
+          problem.writes_input_shape() ? unpool(source + y, indices, result + x, count)
+                                       : pick(source + x, indices, result + y, count, marks);
         };
         // A loop over one channel would take longer than what it holds.
         channels == 1 ? move(std::integral_constant<int64_t, 1>{}) : move(channels);

@@ -7,9 +7,16 @@ namespace {
 
 ReducerCycles reducer_cycles(const Problem& problem) {
   const bool is_short = is_float(problem.dtype) && size_of(problem.dtype) < 4;
-  if (problem.op == Op::kExtremumOffsets) return is_short ? kShortArgExtremum : kArgExtremum;
-  if (problem.op != Op::kExtremum) return is_short ? kShortSum : kPlainReducer;
-  return is_short ? kShortExtremum : is_float(problem.dtype) ? kFloatExtremum : kPlainReducer;
+  switch (problem.algebra().merge) {
+    case Merge::kCompare:
+      if (problem.has_offsets()) return is_short ? kShortArgExtremum : kArgExtremum;
+      return is_short ? kShortExtremum : is_float(problem.dtype) ? kFloatExtremum : kPlainReducer;
+    case Merge::kAdd:
+      return is_short ? kShortSum : kPlainReducer;
+    case Merge::kMove:
+      break;
+  }
+  __builtin_unreachable();
 }
 
 double mean_taps(const AxisMap& map) {
@@ -68,7 +75,7 @@ class Estimator {
         permuted_pixels_(permuted_pixels(maps_[kLastAxis], problem_.geometry.inner, layout_.lanes)),
         bytes_(size_of(problem_.dtype)),
         offset_bytes_(problem_.has_offsets() ? size_of(problem_.offset_dtype) : 0) {
-    const bool adds = problem_.op != Op::kExtremum;
+    const bool adds = problem_.algebra().adds();
     int64_t shorter = 1;
     for (const DoublingLevel& level : doubling_levels(maps_[kLastAxis].axis.window, adds)) {
       doubling_taps_ += double(level.copies + (adds ? level.window - level.copies * shorter : 0));
@@ -84,7 +91,7 @@ class Estimator {
       for (Dims* staged : {&sources, &whole_results}) {
         (*staged)[0] = ceil_div((*staged)[0], layout_.lanes), (*staged)[kChannel] *= layout_.lanes;
       }
-      const bool reads_offsets = problem_.op == Op::kScatter;
+      const bool reads_offsets = problem_.algebra().follows_offsets();
       add_transpose(total, sources, tile.source_run, bytes_);
       add_transpose(total, whole_results, tile.result_run, bytes_);
       add_transpose(total, reads_offsets ? sources : whole_results,
@@ -210,7 +217,7 @@ class Estimator {
       reducer.merge += 2 * kPermuteCycles;
     } else {
       reducer.merge += kPermuteCycles;
-      if (!adds(problem_)) group += 2 * rows * std::exchange(reducer.lift, 0);
+      if (problem_.algebra().compares()) group += 2 * rows * std::exchange(reducer.lift, 0);
     }
     const int64_t count = row_count(results);
     const double vectors =

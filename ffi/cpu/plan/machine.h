@@ -27,14 +27,12 @@ struct LaneLayout {
 // that finds an offset is at least as wide as it. Floats narrower than float32 are added as
 // float32.
 constexpr LaneLayout lane_layout(const Problem& problem, Machine machine) {
-  const Op op = problem.op;
-  const bool keeps_width = op == Op::kExtremum && !is_float(problem.dtype);
-  const int offset_bytes = op == Op::kExtremumOffsets ? size_of(problem.offset_dtype) : 0;
+  const Algebra algebra = problem.algebra();
+  const bool keeps_width = algebra.compares_only() && !is_float(problem.dtype);
+  const int offset_bytes = algebra.finds_offsets() ? size_of(problem.offset_dtype) : 0;
   const int lane_bytes = std::max({size_of(problem.dtype), offset_bytes, keeps_width ? 1 : 2});
-  const int lanes = machine.vector_bytes / lane_bytes;
-  if (op == Op::kExtremum) return {lanes, lane_bytes, 1};
-  if (op == Op::kExtremumOffsets) return {lanes, lane_bytes, 2};
-  return {lanes, std::max(lane_bytes, 4), op == Op::kScatter ? 2 : 1};
+  return {machine.vector_bytes / lane_bytes, algebra.adds() ? std::max(lane_bytes, 4) : lane_bytes,
+          1 + algebra.has_offsets()};
 }
 
 // Whether one instruction can fill that many lanes from two vectors in any order, as AVX-512's can.

@@ -10,8 +10,7 @@ namespace {
 
 bool pools_whole_rows(const Problem& problem, Machine machine) {
   const auto& [depth, height, width] = problem.geometry.axes;
-  const bool adds = problem.op == Op::kSum || problem.op == Op::kSpread;
-  if (adds && !is_float(problem.dtype)) return false;
+  if (problem.algebra().adds() && !is_float(problem.dtype)) return false;
   const int lanes = lane_layout(problem, machine).lanes;
   return problem.geometry.inner == 1 && depth.is_identity() && height.is_identity() &&
          width.is_global() &&
@@ -91,7 +90,7 @@ Plan plan_unpooling(const Problem& problem) {
   const int64_t plane = greater(geometry.in_pixels(), geometry.out_pixels()) * channels;
   const int64_t images = greater(1, kTaskElements / plane);
   const int64_t tasks = ceil_div(geometry.outer, images) * ceil_div(geometry.inner, channels);
-  const int64_t marks = problem.op == Op::kPick ? geometry.in_pixels() * channels : 0;
+  const int64_t marks = problem.writes_input_shape() ? 0 : geometry.in_pixels() * channels;
   return with_scratch(problem, UnpoolingPlan{channels, images, tasks}, double(marks));
 }
 
@@ -127,7 +126,7 @@ std::string text(const GatherScatterPlan& plan, const Problem&) {
 }
 
 std::string text(const UnpoolingPlan& plan, const Problem& problem) {
-  return (problem.op == Op::kPick ? "pick, " : "unpool, ") + tasks_text(plan.tasks);
+  return (problem.writes_input_shape() ? "unpool, " : "pick, ") + tasks_text(plan.tasks);
 }
 
 }  // namespace
@@ -154,8 +153,7 @@ Joining plan_joining(const Problem& problem, const Dims& windows) {
 }
 
 Machine narrowed_to_channels(const Problem& problem, Machine machine) {
-  const bool pools =
-      problem.op == Op::kExtremum || problem.op == Op::kExtremumOffsets || problem.op == Op::kSum;
+  const bool pools = problem.algebra().merge != Merge::kMove && !problem.writes_input_shape();
   const bool fills_half = 2 * problem.geometry.inner == lane_layout(problem, machine).lanes;
   return machine.vector_bytes == 64 && pools && fills_half ? Machine{32} : machine;
 }

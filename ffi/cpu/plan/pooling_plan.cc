@@ -14,14 +14,14 @@ bool has_adaptive_axis(const Problem& problem) {
 
 // If so, partial results are just elements.
 bool sums_in_own_dtype(const Problem& problem) {
-  return adds(problem) && size_of(problem.dtype) >= 4;
+  return problem.algebra().sums() && size_of(problem.dtype) >= 4;
 }
 
 // How many terms each of `passes` may add in a row. Only sums that keep every digit of their
 // accumulator need short runs.
 int plain_run(const Problem& problem, int64_t passes) {
-  const bool is_sensitive = (adds(problem) || problem.op == Op::kScatter) &&
-                            size_of(problem.dtype) >= 4 && is_float(problem.dtype);
+  const bool is_sensitive =
+      problem.algebra().adds() && size_of(problem.dtype) >= 4 && is_float(problem.dtype);
   return is_sensitive ? kMaxPlainTerms / int(passes) : kMaxPlainShortTerms;
 }
 
@@ -41,8 +41,8 @@ bool gathers_by_axis(const Problem& problem) {
 // The same problem without pointers, and with a constant divisor if all windows have the same one.
 Problem normalized(Problem problem) {
   problem.source = problem.result = problem.offsets = nullptr;
-  const Divisor rule = adds(problem) ? problem.divisor_rule : Divisor::kConstant;
-  double divisor = adds(problem) ? problem.divisor : 1;
+  const Divisor rule = problem.algebra().sums() ? problem.divisor_rule : Divisor::kConstant;
+  double divisor = problem.algebra().sums() ? problem.divisor : 1;
   for (const Axis& axis : problem.geometry.axes) {
     const int64_t first = axis.divisor(rule, 0), last = axis.divisor(rule, axis.out - 1);
     const bool are_whole = !axis.adaptive && first == axis.window && last == axis.window;
@@ -76,6 +76,7 @@ class Planner {
  public:
   Planner(const Problem& problem, Machine machine)
       : problem_(problem),
+        algebra_(problem.algebra()),
         layout_(lane_layout(problem, machine)),
         maps_(axis_maps(problem.geometry, problem.writes_input_shape())),
         can_permute_(permutes_lanes(layout_.lanes, machine) && suits_permuting()) {
@@ -105,7 +106,7 @@ class Planner {
     };
 
     std::vector<Step> steps;
-    if (problem_.op == Op::kScatter) {
+    if (algebra_.scatters()) {
       if (gathers_at_once(problem_)) consider_one_pass(Method::kGatherGradient);
       for (const int a : pooled_) steps.insert(steps.begin(), {Method::kGatherGradient, a, a});
       if (gathers_by_axis(problem_)) consider(whole, steps);
@@ -129,7 +130,7 @@ class Planner {
       consider_orders(Vectorization::kRows, steps);
     }
     const Axis& last = maps_[kLastAxis].axis;
-    if (last.stride == 1 && !last.adaptive && last.out > 1 && problem_.op != Op::kExtremumOffsets) {
+    if (last.stride == 1 && !last.adaptive && last.out > 1 && !algebra_.has_offsets()) {
       steps[0] = {Method::kDoubling, kLastAxis, kLastAxis};
       consider_orders(Vectorization::kRows, steps);
     }
@@ -137,7 +138,7 @@ class Planner {
       steps[0] = permuted(Method::kDirect, kLastAxis);
       // The kernel reads partial results only of sums, and those of short floats only going
       // backward.
-      const bool may_come_last = sums_in_own_dtype(problem_) || problem_.op == Op::kSpread;
+      const bool may_come_last = sums_in_own_dtype(problem_) || problem_.writes_input_shape();
       may_come_last ? consider_orders(Vectorization::kRows, steps)
                     : consider(Vectorization::kRows, with_methods(steps));
     }
@@ -155,7 +156,7 @@ class Planner {
   // Whether the order of its sums must depend on the windows alone.
   bool has_fixed_order() const {
     const Geometry& geometry = problem_.geometry;
-    return adds(problem_) &&
+    return algebra_.sums() &&
            greater(geometry.in_pixels(), geometry.out_pixels()) <= kSmallImagePixels;
   }
 
@@ -169,7 +170,7 @@ class Planner {
     return channels < layout_.lanes && axis.window <= kMaxDirectTaps &&
            greater(axis.size, axis.out) * channels < kSizeLimit &&
            permuted_pixels(map, channels, layout_.lanes) > 0 &&
-           (has_no_empty_window || adds(problem_) || map.is_backward);
+           (has_no_empty_window || algebra_.sums() || map.is_backward);
   }
 
   bool suits_one_pass() const {
@@ -203,13 +204,13 @@ class Planner {
   // divide first, unless the divisor is constant.
   void place_division(Vectorization vectorization, std::vector<Step>& steps) const {
     const bool is_constant = problem_.divisor_rule == Divisor::kConstant;
-    if (!adds(problem_) || (is_constant && problem_.divisor == 1)) return;
+    if (!algebra_.sums() || (is_constant && problem_.divisor == 1)) return;
     const bool needs_own_pass = !is_moderate(problem_.divisor);
     // A direct pass of one tap has less overhead, but needs whole vectors.
     const bool is_direct = is_constant && !needs_own_pass && vectorization != Vectorization::kRows;
     const Step division{.method = is_direct ? Method::kDirect : Method::kDivide, .divides = true};
     const Geometry& geometry = problem_.geometry;
-    if (problem_.op == Op::kSpread) {
+    if (problem_.writes_input_shape()) {
       const bool expands = geometry.in_pixels() > 2 * geometry.out_pixels();
       const bool is_permuted = steps.size() == 1 && steps[0].permutes_lanes;
       if (needs_own_pass || !is_constant || (expands && !is_permuted))
@@ -226,7 +227,7 @@ class Planner {
   }
 
   bool screens_tiles(Vectorization vectorization, const std::vector<Step>& steps) const {
-    if (problem_.op != Op::kExtremum || !is_float(problem_.dtype)) return false;
+    if (!algebra_.compares_only() || !is_float(problem_.dtype)) return false;
     double merges = 0, results = 1;  // per source
     for (const Step& step : steps) {
       double taps = 1;
@@ -265,6 +266,7 @@ class Planner {
   }
 
   const Problem problem_;
+  const Algebra algebra_;
   const LaneLayout layout_;
   const AxisMaps maps_;
   const bool can_permute_;
@@ -310,7 +312,7 @@ bool suits_gathered_gradient(const Problem& problem) {
 PoolingPlan plan_pooling(const Problem& call, Machine machine) {
   const Problem problem = normalized(call);
   const int lanes = lane_layout(problem, machine).lanes;
-  const Problem split = problem.op == Op::kScatter ? problem : factored(problem, lanes);
+  const Problem split = problem.algebra().scatters() ? problem : factored(problem, lanes);
   std::optional<PoolingPlan> best;
   Planner(split, machine).improve(best);
   if (split != problem && problem.geometry.inner < lanes) Planner(problem, machine).improve(best);

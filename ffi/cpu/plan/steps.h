@@ -41,14 +41,11 @@ struct Step {
 
 inline constexpr int kLastAxis = kMaxAxes - 1;
 
-inline bool adds(const Problem& problem) {
-  return problem.op == Op::kSum || problem.op == Op::kSpread;
-}
-
 // Whether taps may be merged in any order. Otherwise the first of a tie must win: offsets show
 // which one did, and so does the sign of a zero.
 inline bool is_order_free(const Problem& problem) {
-  return adds(problem) || (problem.op == Op::kExtremum && !is_float(problem.dtype));
+  const Algebra algebra = problem.algebra();
+  return algebra.sums() || (algebra.compares_only() && !is_float(problem.dtype));
 }
 
 // Whether a narrow table lists only the first of each run of equal results, and copies it.

@@ -121,13 +121,19 @@ const auto& with_float_format(DType dtype, Use use) {
 
 const Reduction& reduction(const Problem& problem) {
   const DType dtype = problem.dtype;
-  if (problem.op == Op::kExtremum) return extremum<Extremum, uint8_t>(dtype);
-  if (problem.op == Op::kExtremumOffsets) {
-    const bool widens = problem.offset_dtype == DType::kU32 && size_of(dtype) == 2;
-    return widens ? kWidenedArgExtremum : extremum<ArgExtremum, int16_t>(dtype);
+  switch (problem.algebra().merge) {
+    case Merge::kCompare:
+      if (!problem.has_offsets()) return extremum<Extremum, uint8_t>(dtype);
+      if (problem.offset_dtype == DType::kU32 && size_of(dtype) == 2) return kWidenedArgExtremum;
+      return extremum<ArgExtremum, int16_t>(dtype);
+    case Merge::kAdd:
+      if (dtype == DType::kI32) return kSum<Native<uint32_t>>;  // wraps around, as it must
+      return with_float_format(dtype,
+                               []<class Format>(Format) -> auto& { return kFloatSum<Format>; });
+    case Merge::kMove:  // which takes no reducer
+      break;
   }
-  if (dtype == DType::kI32) return kSum<Native<uint32_t>>;  // wraps around, as it must
-  return with_float_format(dtype, []<class Format>(Format) -> auto& { return kFloatSum<Format>; });
+  __builtin_unreachable();
 }
 
 template <class Format>

@@ -39,7 +39,7 @@ void Pipeline::plan_pass(AnyPass& pass, const PipelineInputs& inputs, const Step
   if (step.method == Method::kDivide) return as<DivisionPass>(pass).plan(kernels, spec);
   if (step.transposes_rows) return as<TransposedPass>(pass).plan(kernels, spec);
   if (step.method == Method::kDoubling && DoublingPass::suits(kernels, spec)) {
-    return as<DoublingPass>(pass).plan(kernels, spec, inputs.schedule.problem.op != Op::kExtremum);
+    return as<DoublingPass>(pass).plan(kernels, spec, inputs.schedule.problem.algebra().adds());
   }
   if (inputs.schedule.vectorization == Vectorization::kRows && !step.pools(kLastAxis)) {
     spec.shape[kChannel] *= std::exchange(spec.shape[3], 1);  // a row is as good as channels
@@ -63,8 +63,8 @@ void Pipeline::plan(const PipelineInputs& inputs, const Tile& tile) {
     prefetch_steps = (volume(shape) + volume(result_shape)) * bytes / (kTransposedBytes * lanes);
     staged_source = scratch.claim(volume(shape) * bytes);
     staged_result = scratch.claim(volume(result_shape) * bytes);
-    staged_offsets =
-        scratch.claim(volume(problem.op == Op::kScatter ? shape : result_shape) * offset_bytes);
+    staged_offsets = scratch.claim(
+        volume(problem.algebra().follows_offsets() ? shape : result_shape) * offset_bytes);
   }
 
   source_shape = shape, source_pitches = pitches;
