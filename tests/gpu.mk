@@ -1,5 +1,5 @@
 # The CUDA checks. docs/gpu.md says what each stage shows.
-.PHONY: cuda-check cuda-module cuda-sanitize cuda-host cuda-test cuda-oldest cuda-ceilings
+.PHONY: cuda-check cuda-module cuda-kernels cuda-test cuda-oldest cuda-sectors cuda-ceilings
 .PHONY: gpu-check gpu-build gpu-test gpu-sanitize gpu-bench
 
 # What runs on a card, and on its stand-in.
@@ -20,35 +20,44 @@ $(NVIDIA): SHELL = bash
 
 # As a user's pip does it, in isolation and fetching nvcc if there is none, but for this module only.
 build/cuda-module/built: $(NATIVE_SOURCES) | $(VENV)/tools
-	JAXPOOL_CUDA=ON CUDAARCHS=90 $(VENV)/bin/pip install --quiet --no-deps --upgrade --target $(@D) \
-		--config-settings build.targets=_cuda --config-settings install.components=_cuda .
+	rm -rf $(@D)
+	JAXPOOL_CUDA=ON CUDAARCHS=90 $(VENV)/bin/pip install --quiet --no-deps --target $(@D) \
+		--config-settings build.targets=_cuda --config-settings install.components=_cuda \
+		--config-settings build-dir=$(@D)/cmake .
 	touch $@
 
 cuda-module: build/cuda-module/built
 	cp $(CUDA_MODULE) jaxpool/
 
-# $(call build_for_host, folder, flags, targets)
+build/cuda-ptx: build/cuda-module/built | $(NVIDIA)
+	rm -rf $@ && mkdir $@
+	cd $@ && $(abspath $(NVIDIA))/cu13/bin/cuobjdump --extract-ptx all $(CURDIR)/$(CUDA_MODULE) >/dev/null
+
+# $(call build_for_host, targets)
 build_for_host = export PATH="$(abspath $(VENV))/bin:$$PATH" \
-	&& cmake -S tests/native/cuda -B $1 -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS="$2" \
-		-DNVIDIA_DIR=$(abspath $(NVIDIA)) -DPython_EXECUTABLE=$(abspath $(PYTHON)) >/dev/null \
-	&& cmake --build $1 --target $3
-# UBSan checks the bounds of local arrays, so ASan leaves the stack alone and is much faster.
-SANITIZE = -O0 -g1 -fsanitize=address,undefined -fno-sanitize=function,vptr -fno-sanitize-recover=all \
-	-mllvm -asan-stack=0 -Wno-unused-command-line-argument
+	&& cmake -S tests/native/cuda -B build/cuda-host -G Ninja -DNVIDIA_DIR=$(abspath $(NVIDIA)) \
+		-DMODULE_BUILD=$(abspath build/cuda-module/cmake) -DPython_EXECUTABLE=$(abspath $(PYTHON)) >/dev/null \
+	&& cmake --build build/cuda-host --target $1
 
-cuda-sanitize: $(NVIDIA)
-	$(call build_for_host,build/cuda-sanitize,$(SANITIZE),check_cuda check_cudnn)
-	build/cuda-sanitize/check_cuda $(or $(CASES),150) $(SEED)
-	build/cuda-sanitize/check_cudnn
+# PTX may name a folder of other .ptx files, such as an older card's, whose kernels then run instead.
+INTERPRETED = JAXPOOL_TEST_PTX=$(abspath build/cuda-ptx)$(if $(PTX),:$(abspath $(PTX)))
 
-cuda-host: $(NVIDIA)
-	$(call build_for_host,build/cuda-host,-O1,cuda_on_host)
+cuda-kernels: build/cuda-ptx
+	$(call build_for_host,check_cuda check_cudnn)
+	$(INTERPRETED) build/cuda-host/check_cuda $(or $(CASES),150) $(SEED)
+	build/cuda-host/check_cudnn
 
-cuda-test: $(VENV)/installed-test cuda-host
-	$(ON_KERNELS) PYTHONPATH=build/cuda-host:tests/gpu $(PYTHON) -m pytest -p on_host -n 2 \
-		--dist loadfile -m 'not cpu and not torch and not card' $(GPU_TESTS) $(ARGS)
+cuda-sectors: build/cuda-ptx
+	$(call build_for_host,count_sectors)
+	$(INTERPRETED) build/cuda-host/count_sectors
 
-cuda-check: $(VENV)/installed-test build/xla-cuda cuda-module cuda-sanitize cuda-test
+cuda-test: $(VENV)/installed-test build/cuda-ptx
+	$(call build_for_host,_cuda xla_bridge)
+	$(ON_KERNELS) $(INTERPRETED) PYTHONPATH=tests/gpu $(PYTHON) -m pytest -p interpreter -n 2 \
+		--dist loadfile -m 'not cpu and not torch and not card' \
+		$(or $(TESTS),$(GPU_TESTS) tests/gpu/test_interpreter.py) $(ARGS)
+
+cuda-check: $(VENV)/installed-test build/xla-cuda cuda-module cuda-kernels cuda-test
 	$(PYTHON) -m pytest -m cuda
 
 # bfloat16 on the oldest card is where toolkits differ. NVCC names the compiler to try.
@@ -59,8 +68,8 @@ cuda-oldest:
 	$(NVCC) -std=c++20 -arch=sm_75 -c -Iffi ffi/cuda/device.cu -o build/oldest.o
 
 cuda-ceilings: $(VENV)/installed build/cuda-module/built $(NVIDIA)
-	$(call build_for_host,build/cuda-ceilings,-O0,cuda_launches)
-	PATH="$(NVIDIA)/cu13/bin:$$PATH" PYTHONPATH=build/cuda-ceilings \
+	$(call build_for_host,cuda_launches)
+	PATH="$(NVIDIA)/cu13/bin:$$PATH" PYTHONPATH=build/cuda-host \
 		$(PYTHON) -m benchmarks.ceilings --module $(CUDA_MODULE) $(ARGS)
 
 # On an offline GPU machine, with the packages that its Python already has.

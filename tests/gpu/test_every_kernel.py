@@ -183,7 +183,7 @@ def test_regions_against_the_reference(dtype, channels):
             np.testing.assert_allclose(np.asarray(found, np.float64), wanted, rounding, floor)
 
 
-if "cuda_on_host" in sys.modules:
+if "interpreter" in sys.modules:
 
     def test_no_kernel_was_left_out():
-        assert sys.modules["cuda_on_host"].kernels_never_run() == []
+        assert sys.modules["interpreter"].kernels_never_run() == []

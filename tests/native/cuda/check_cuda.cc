@@ -1,7 +1,7 @@
-// The CUDA kernels and their planners on the host: check_cuda [cases] [seed].
-#include "cuda/dispatch.h"
+// The compiled CUDA kernels and their planners, against the reference: check_cuda [cases] [seed].
 #include "cuda/plan/shapes.h"
-#include "host_device.h"
+#include "interpreted_gpu.h"
+#include "ptx/runtime.h"
 #include "reference.h"
 #include "regions.h"
 
@@ -17,15 +17,11 @@ gpu::Card limited(gpu::Card card, int64_t max_elements) {
   return card;
 }
 
-Backend on_host(gpu::Card card, int64_t max_scratch_bytes, bool goes_backwards) {
+Backend interpreted(gpu::Card card, int64_t max_scratch_bytes, bool goes_backwards) {
   return [=](const Problem& problem) {
-    HostDevice device{card, goes_backwards};
     const bool takes_indices = problem.op == Op::kUnpool || problem.op == Op::kPick;
-    const gpu::Plan plan =
-        make_plan(problem, card, takes_indices ? kAnyScratch : max_scratch_bytes);
-    Array scratch(DType::kU8, plan.scratch_bytes);
-    scratch.poison(0xff);
-    gpu::run(device, problem, plan, scratch.data());
+    InterpretedGpu{card, goes_backwards}.run(
+        problem, make_plan(problem, card, takes_indices ? kAnyScratch : max_scratch_bytes));
   };
 }
 
@@ -102,7 +98,7 @@ void check_scans(const std::vector<std::vector<Backend>>& groups) {
 void check_kernels_for_large_arrays() {
   const gpu::Card card{1, gpu::kWarp, 64 << 10, 64 << 10};
   const std::vector<std::vector<Backend>> groups = {
-      {on_host(card, kAnyScratch, false), on_host(card, kAnyScratch, true)}};
+      {interpreted(card, kAnyScratch, false), interpreted(card, kAnyScratch, true)}};
   Random random(2);
   const auto strided = [&] {
     const int64_t size = between(random, 9, 17), stride = between(random, 2, 4);
@@ -146,7 +142,7 @@ void check_kernels_for_large_arrays() {
   }
 }
 
-// The device checks each grid. Nothing is allocated, and no kernel runs.
+// The runtime checks each grid. Nothing is allocated, and no kernel runs.
 void check_huge_plans() {
   const Axis stem = sliding(112, 3, 2, 1, 1), vast = sliding(70000, 3, 2, 1, 1);
   const struct {
@@ -170,9 +166,8 @@ void check_huge_plans() {
     for (const Op op : {Op::kExtremumOffsets, Op::kGather, Op::kScatter, Op::kSum, Op::kSpread}) {
       const Problem problem = c.problem(op, c.dtype, buffers[0], buffers[1],
                                         offset_type_for(c.offset_count()), buffers[2]);
-      HostDevice device{.only_plans = true};
-      const gpu::Plan plan = make_plan(problem, device.card, kAnyScratch);
-      gpu::run(device, problem, plan, buffers[0]);
+      const gpu::Plan plan = make_plan(problem, kH100, kAnyScratch);
+      InterpretedGpu{.only_admits = true}.run(problem, plan);
       if (plan.has_wide_indices == needs_wide_indices) continue;
       std::fprintf(stderr, "op %d has the wrong index width for %s\n", int(op), c.text().c_str());
       std::exit(1);
@@ -180,32 +175,34 @@ void check_huge_plans() {
   }
 }
 
-RegionBackend regions_on_host(bool goes_backwards) {
+RegionBackend interpreted_regions(bool goes_backwards) {
   return [=](const RegionProblem& problem) {
-    HostDevice device{.goes_backwards = goes_backwards};
-    gpu::run(device, problem);
+    InterpretedGpu{.goes_backwards = goes_backwards}.run(problem);
   };
 }
 
 int main(int argc, char** argv) {
   check_huge_plans();
   // Two orders of threads must give the same bits, or there is a race.
-  const std::vector<Backend> both_orders = {on_host(kH100, kAnyScratch, false),
-                                            on_host(kH100, kAnyScratch, true)};
+  const std::vector<Backend> both_orders = {interpreted(kH100, kAnyScratch, false),
+                                            interpreted(kH100, kAnyScratch, true)};
   const std::vector<std::vector<Backend>> groups = {
       both_orders,
-      {on_host(limited(kT4, 3000), 0, false)},
-      {on_host(limited(kH100, 4), kAnyScratch, true)}};
+      {interpreted(limited(kT4, 3000), 0, false)},
+      {interpreted(limited(kH100, 4), kAnyScratch, true)}};
   check_every_variant(groups);
   check_scans({both_orders});
   check_kernels_for_large_arrays();
   check_cases(argc, argv, groups);
   check_regions(argc > 2 ? std::atoi(argv[2]) : 0,
-                {{regions_on_host(false), regions_on_host(true)}});
+                {{interpreted_regions(false), interpreted_regions(true)}});
 
-  const std::vector<std::string> unreached = kernels_never_run();
-  for (const std::string& name : unreached)
-    std::fprintf(stderr, "never launched: %s\n", name.c_str());
-  std::printf("%zu of %zu kernels ran\n", kernels().size() - unreached.size(), kernels().size());
-  return !unreached.empty() || kernels().empty();
+  size_t run = 0;
+  const std::map<std::string, bool> kernels = ptx::kernels_run();
+  for (const auto& [name, has_run] : kernels) {
+    run += has_run;
+    if (!has_run) std::fprintf(stderr, "never launched: %s\n", name.c_str());
+  }
+  std::printf("%zu of %zu kernels ran\n", run, kernels.size());
+  return run == 0 || run < kernels.size();
 }

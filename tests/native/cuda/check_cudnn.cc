@@ -1,9 +1,7 @@
-// Our use of cuDNN against its real header and library, neither of which needs a GPU to describe a
-// call.
+// Our use of cuDNN against its real header and descriptors, neither of which needs a GPU.
 #include <cudnn.h>
 
 #include "cuda/cudnn/pooling.h"
-#include "cudnn_stand_in.h"
 #include "reference.h"
 
 using namespace jaxpool;
@@ -61,7 +59,7 @@ cudnn::Limits limits;
 
 // The stand-in, under watch.
 cudnn::Api watched() {
-  cudnn::Api api = cudnn_stand_in();
+  cudnn::Api api = cudnn::installed();
   api.cudnnCreate = [](void** handle) { return *handle = &++handles_made, 0; };
   api.cudnnSetStream = [](void* handle, void* stream) { return int(!handle || stream != &limits); };
   api.cudnnCreateTensorDescriptor = [](void** d) {
