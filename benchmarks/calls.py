@@ -82,8 +82,8 @@ def calls_in_layout(
     return calls_of(dtype, outer, axes, inner, taps)
 
 
-def gpu_calls(row: Row) -> list[Call]:
-    """What the benchmark runs for this row on a GPU."""
+def gpu_calls(row: Row, batch: int | None = None) -> list[Call]:
+    """What the benchmark runs for this row on a GPU, or would at that batch."""
     w = row.workload
     axes = [
         Axis.bins(size, w.bins)
@@ -92,5 +92,6 @@ def gpu_calls(row: Row) -> list[Call]:
         for size in w.shape[1:-1]
     ]
     taps = Taps.PADDED if w.count_include_pad else Taps.REAL
-    calls = calls_in_layout(row.layout, row.dtype, (gpu_batch(w.shape), *w.shape[1:]), axes, taps)
+    shape = batch or gpu_batch(w.shape), *w.shape[1:]
+    calls = calls_in_layout(row.layout, row.dtype, shape, axes, taps)
     return passes(calls, w.op, row.mode)

@@ -34,8 +34,10 @@ struct Recorder {
 
   void clear(void*, size_t) {}
 
-  // Aligned, and never followed.
-  static void* address(uintptr_t buffer) { return reinterpret_cast<void*>(buffer << 40); }
+  // Aligned, and never followed. A walk sees only the low words of addresses, so those differ.
+  static void* address(uintptr_t buffer) {
+    return reinterpret_cast<void*>(buffer << 40 | (buffer - 1) << 30);
+  }
 
   Card card;
   nanobind::list launches;
@@ -51,7 +53,7 @@ std::string record(Recorder& recorder, Problem problem) {
   return to_string(plan, problem);
 }
 
-// A walk sees only the low words of addresses, so it knows the boxes by those.
+// A walk knows the boxes by their addresses.
 constexpr uintptr_t kShapesAt = 0x70000000, kMapsAt = 0x78000000;
 
 std::string record(Recorder& recorder, RegionProblem problem) {

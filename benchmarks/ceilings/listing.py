@@ -7,12 +7,22 @@ from typing import NamedTuple
 
 
 class Instruction(NamedTuple):
-    """`@!P0 IMAD.WIDE R2, R0, 0x4, R2` has the guard !P0, the opcode IMAD and the flag WIDE."""
+    """`@!P0 IMAD.WIDE R2, R0, 0x4, R2` has the guard !P0, the opcode IMAD and the flag WIDE.
+
+    A warp has six scoreboards. A load holds one until its data arrive, and the compiler makes the
+    first instruction that needs the data wait for it.
+    """
 
     guard: str
     opcode: str
     flags: tuple[str, ...]
     operands: tuple[str, ...]
+    holds: int  # 7 for none
+    waits_for: list[int]
+
+
+# The text of an instruction, and the high half of its encoding, which is on the next line.
+_INSTRUCTION = re.compile(r"^\s+/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;.*\n\s+/\* (\w+) \*/", re.MULTILINE)
 
 
 class Kernel(NamedTuple):
@@ -22,11 +32,15 @@ class Kernel(NamedTuple):
     def instructions(self) -> list[Instruction]:
         """They are 16 bytes apart."""
         found = []
-        for text in re.findall(r"^\s+/\*[0-9a-f]{4,}\*/\s+(.*?)\s*;", self.listing, re.MULTILINE):
+        for text, encoding in _INSTRUCTION.findall(self.listing):
             guard, _, text = text[1:].partition(" ") if text[0] == "@" else ("PT", "", text)
             name, _, operands = text.replace(".reuse", "").partition(" ")
             opcode, *flags = name.split(".")
-            found.append(Instruction(guard, opcode, tuple(flags), tuple(operands.split(", "))))
+            bits = int(encoding, 16)
+            scoreboards = bits >> 46 & 7, [i for i in range(6) if bits >> 52 + i & 1]
+            found.append(
+                Instruction(guard, opcode, tuple(flags), tuple(operands.split(", ")), *scoreboards)
+            )
         return found
 
 

@@ -29,6 +29,14 @@ _OTHERS = {
 }
 
 
+# Common batches, at which a kernel may have too few threads to keep memory busy.
+_BATCHES = 32, 256
+_NARROW = (
+    workloads.Workload("vgg_block4", "max", (1, 28, 28, 512), 2, 2),
+    workloads.Workload("vgg_block5", "max", (1, 14, 14, 512), 2, 2),
+)
+
+
 def rows() -> Iterator[tuple[str, str, list[calls.Call]]]:
     """Each row's group, label and calls."""
     for row in workloads.rows():
@@ -38,6 +46,10 @@ def rows() -> Iterator[tuple[str, str, list[calls.Call]]]:
             calls.gpu_calls(row),
         )
     variants = ("NHWC", "NCHW"), ("float32", "bfloat16"), ("forward", "backward")
+    models = *workloads.CORE, *workloads.FAMILY, *_NARROW
+    for batch, *choices in itertools.product(_BATCHES, models, *variants):
+        row = workloads.Row(*choices)
+        yield f"batch {batch}", f"{row.label} batch {batch}", calls.gpu_calls(row, batch)
     for name, layout, dtype, mode in itertools.product(_OTHERS, *variants):
         op, batch, axes, channels = _OTHERS[name]
         every = calls.calls_in_layout(layout, dtype, (batch, channels), axes, Taps.PADDED)

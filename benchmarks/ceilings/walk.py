@@ -14,12 +14,13 @@ import numpy as np
 from benchmarks.ceilings import arithmetic
 from benchmarks.ceilings.arithmetic import MASK
 from benchmarks.ceilings.listing import Instruction
+from benchmarks.ceilings.trips import WARP, Trips
 
 Memory = tuple[tuple[int, bytes], ...]  # addresses, and what lies there
 
 SAMPLED_BLOCKS = 6
 SAMPLED_UNEVEN_BLOCKS = 48
-WARP = 32
+SECTOR_BYTES = 32
 _FINISHED = 2**30
 _FIRST_PARAMETER = 0x210  # in constant bank 0
 _SHARED_WORDS = 2**16
@@ -100,13 +101,18 @@ class Walk:
         self.constants = (grid.ljust(_FIRST_PARAMETER, b"\0") + parameters).ljust(4096, b"\0")
         self.shared = np.zeros((self.samples, _SHARED_WORDS), np.uint32)
         self.counts: collections.Counter[str] = collections.Counter()
+        self.trips = Trips(self.samples, padded // WARP)
 
     def run(self) -> dict[str, float]:
-        """For the whole grid: the work of each unit, and the bytes that are `stored`."""
+        """For the whole grid: the work of each unit, its blocks' `trips` to memory, and the bytes
+        that its loads and stores use and touch.
+        """
         # The threads that are furthest behind go first, which brings warps back together.
         while (counter := self.counters.min()) != _FINISHED:
             instruction, here = self.code[counter], self.counters == counter
-            warps = np.count_nonzero(here.reshape(-1, WARP).any(1))
+            issuing = here.reshape(-1, WARP).any(1)
+            self.trips.issue(instruction, issuing)
+            warps = np.count_nonzero(issuing)
             self.counts["issue"] += warps
             if pipe := _PIPES.get(instruction.opcode):
                 is_double = pipe == "imad" and not {"WIDE", "HI"}.isdisjoint(instruction.flags)
@@ -116,7 +122,8 @@ class Walk:
                 here if instruction.guard == "PT" else here & self.truth(instruction.guard)
             )
             with np.errstate(all="ignore"):
-                self._execute(instruction.opcode.removeprefix("U"), *instruction[2:])
+                self._execute(instruction.opcode.removeprefix("U"), *instruction[2:4])
+        self.counts["trips"] = self.trips.total()
         return {unit: count * self.blocks / self.samples for unit, count in self.counts.items()}
 
     def word(self, operand: str) -> Any:
@@ -223,8 +230,13 @@ class Walk:
         self.counts["l1"] += (
             _shared_cycles(addresses, width) if is_shared else _global_cycles(addresses)
         )
-        if opcode == "STG":
-            self.counts["stored"] += width * np.count_nonzero(self.active)
+        if not is_shared:
+            kind, by_warp = "loads" if opcode == "LDG" else "stores", addresses.reshape(-1, WARP)
+            sectors = _distinct(by_warp // SECTOR_BYTES)
+            self.counts[f"{kind} use"] += width * np.count_nonzero(_distinct(by_warp) >= 0)
+            self.counts[f"{kind} touch"] += SECTOR_BYTES * np.count_nonzero(sectors >= 0)
+            if opcode == "LDG":
+                self.trips.load(sectors)
         for i in range(max(1, width // 4)):
             name, words = _next_register(register, i), (addresses // 4 + i) % _SHARED_WORDS
             if opcode == "STS" and width >= 4:  # anything narrower is an element
