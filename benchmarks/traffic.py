@@ -37,7 +37,7 @@ CARDS = {
 
 
 @functools.cache
-def _placement(name: str) -> jax.sharding.Sharding:
+def _placement(name: str, count: int) -> jax.sharding.Sharding:
     card = CARDS[name]
     device = {
         "cuda_compute_capability": "{{ major: {} minor: {} }}".format(*card.capability),
@@ -61,13 +61,23 @@ def _placement(name: str) -> jax.sharding.Sharding:
     }
     fields = " ".join(f"{field}: {value}" for field, value in device.items())
     target = f'platform_name: "CUDA" dnn_version_info {{ major: 9 }} gpu_device_info {{ {fields} }}'
-    topology = topologies.get_topology_desc(name, "cuda", target_config=target, topology="1x1x1")
-    return jax.sharding.SingleDeviceSharding(topology.devices[0])
+    cards = topologies.get_topology_desc(
+        name, "cuda", target_config=target, topology=f"1x1x{count}"
+    )
+    if count == 1:
+        return jax.sharding.SingleDeviceSharding(cards.devices[0])
+    return jax.NamedSharding(jax.sharding.Mesh(cards.devices, ("batch",)), jax.P("batch"))
 
 
-def compile_for(card: str, function: Callable[..., Any], dtype: str, *shapes: Any) -> str:
-    """The optimised HLO of `function`, for arguments of those shapes."""
-    arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=_placement(card)) for shape in shapes]
+def compile_for(
+    card: str, function: Callable[..., Any], dtype: str, *shapes: Any, count: int = 1
+) -> str:
+    """The optimised HLO of `function`, for arguments of those shapes.
+
+    With a `count` of cards, an `Auto` mesh splits the first axis of each.
+    """
+    sharding = _placement(card, count)
+    arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape in shapes]
     return jax.jit(function).lower(*arguments).compile({"xla_gpu_autotune_level": 0}).as_text()
 
 

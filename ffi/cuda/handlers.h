@@ -59,8 +59,8 @@ struct Platform {
   }
 };
 
-// Modules that releases exported have no result for scratch. Their calls allocate it, which keeps
-// them out of CUDA graphs.
+// An exported module has no result for scratch. Its calls allocate some, which keeps them out of
+// CUDA graphs.
 template <class Runtime>
 struct AllocatingPlatform {
   using Context = ffi::Context;

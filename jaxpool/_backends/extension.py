@@ -36,7 +36,6 @@ def _register(handlers: Mapping[str, Any], platform: str) -> None:
 cpu = _load_cpu()
 cuda = _load("_cuda")
 cuda_plans: Any = _load("_cuda_plans")
-cuda_targets = frozenset(cuda.handlers() if cuda else ())
 MISSING_CUDA = "jaxpool was built without its CUDA module; reinstall it with JAXPOOL_CUDA=ON"
 
 if _forced := os.environ.get("JAXPOOL_CPU_ISA"):

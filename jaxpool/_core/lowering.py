@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxpool._backends import cuda
+from jaxpool._backends.choose import Runner
 from jaxpool._backends.site import Site
 from jaxpool._core.route import Kernel, Rewrite, Route, Xla, route
 from jaxpool._jax import mlir
@@ -22,8 +23,8 @@ def lower(primitive: Any, ctx: mlir.Context, *values: Any, backend: Any, **param
     if hear:
         hear(primitive, site, taken)
     match taken:
-        case Kernel(target=target, call=call) if site.platforms == ("cuda",):
-            return cuda.custom_call(site, target, call)
+        case Kernel(runner, target, call) if "cuda" in site.platforms:
+            return cuda.custom_call(site, target, call, is_cudnn=runner is Runner.CUDNN)
         case Kernel(target=target, call=call):
             return mlir.custom_call(ctx, target, values, *call)
         case Rewrite(site=Site() as elsewhere):

@@ -56,6 +56,11 @@ def gpu(ctx: Context) -> Any:
     return next((device for device in devices if device.platform == "gpu"), None)
 
 
+def barriers(values: Sequence[ir.Value]) -> list[ir.Value]:
+    """One each. XLA logs a warning about a custom call whose results all go into one."""
+    return [stablehlo.OptimizationBarrierOp([value]).results[0] for value in values]
+
+
 def custom_call(
     ctx: Context,
     target: str,
@@ -84,16 +89,18 @@ def custom_call(
 
 
 def _shardy_rule(batch_rank: int, operands: Sequence[Any], results: Sequence[Any]) -> ir.Attribute:
-    """The rule for arrays that share their batch axes, and no other."""
-    sizes = list(operands[0].shape[:batch_rank])
+    """The rule for arrays that share their batch axes, and no other. Scratch shares none."""
+    batch = operands[0].shape[:batch_rank]
+    sizes = list(batch)
 
     def name(factor: int) -> str:
         return "ijklmnopqrstuvwxyz"[factor] if factor < 18 else f"z_{factor - 17}"
 
     def factors(aval: Any) -> str:
-        own = range(len(sizes), len(sizes) + aval.ndim - batch_rank)
-        sizes.extend(aval.shape[batch_rank:])
-        return "[" + ", ".join(map(name, [*range(batch_rank), *own])) + "]"
+        shared = batch_rank if aval.shape[:batch_rank] == batch else 0
+        own = range(len(sizes), len(sizes) + aval.ndim - shared)
+        sizes.extend(aval.shape[shared:])
+        return "[" + ", ".join(map(name, [*range(shared), *own])) + "]"
 
     mapping = "->".join(f"({', '.join(map(factors, side))})" for side in (operands, results))
     listed = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))

@@ -1,6 +1,7 @@
 """The CUDA module, as far as it goes with no GPU."""
 
 import collections
+import functools
 import re
 
 import jax
@@ -15,6 +16,8 @@ from jaxpool._backends import extension
 pytestmark = pytest.mark.cuda
 
 X = jax.ShapeDtypeStruct((2, 8, 6, 3), np.float32)
+WITH_SCRATCH = {"jaxpool_unpool", "jaxpool_pick"}
+LOWERED = {f"{name}_with_scratch_result" if name in WITH_SCRATCH else name for name in KERNELS}
 CUDNN = {"jaxpool_cudnn_forward", "jaxpool_cudnn_backward"}
 
 
@@ -44,7 +47,7 @@ def calls(monkeypatch):
 
 @pytest.mark.parametrize("backend", ["auto", "native"])
 def test_every_primitive_lowers_to_a_kernel(backend):
-    assert targets(lowered_for("cuda", every_kernel(backend), X)) == KERNELS
+    assert targets(lowered_for("cuda", every_kernel(backend), X)) == LOWERED
 
 
 @pytest.mark.parametrize(("backend", "max_mode"), [("cudnn", 3), ("cudnn_nondeterministic", 0)])
@@ -73,8 +76,8 @@ def test_the_handlers_bind_what_is_lowered(calls):
     lowered_for("cuda", every_cudnn_call("cudnn"), X)
     handlers = extension.cuda.handlers()
     distinct = {target: rest for target, *rest in calls}
-    assert set(distinct) == KERNELS | CUDNN
-    assert {target.partition("_with_scratch")[0] for target in handlers} == set(distinct)
+    assert set(distinct) == LOWERED | CUDNN
+    assert {target.partition("_with_scratch")[0] for target in handlers} == KERNELS | CUDNN
 
     for target, (operands, results, attributes) in distinct.items():
         jax.ffi.register_ffi_target(
@@ -89,17 +92,30 @@ def test_the_handlers_bind_what_is_lowered(calls):
                 jax.block_until_ready(call(*arrays, **attributes | {"first_axis": np.int64(9)}))
 
 
-def test_only_a_call_that_needs_scratch_leaves_cuda_graphs():
-    def pools(x):
-        return jaxpool.global_avg_pool(x, backend="native"), jaxpool.max_pool(
-            x, 2, backend="native"
-        )
-
-    giant = X.update(shape=(1, 4096, 4096, 3))
-    assert targets(lowered_for("cuda", pools, giant)) == {
-        "jaxpool_sum_with_scratch",
-        "jaxpool_extremum",
+def test_every_target_loads_its_kernels_before_the_program_runs():
+    assert {(*stages,) for stages in extension.cuda.handlers().values()} == {
+        ("initialize", "execute")
     }
+
+
+def test_exported_modules_keep_their_targets():
+    twins = "extremum", "extremum_offsets", "gather", "scatter", "sum", "spread", "locate"
+    released = KERNELS | {f"jaxpool_{name}_with_scratch" for name in twins}
+    assert released <= set(extension.cuda.handlers())
+
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in released]
+    export = functools.partial(jax.export.export, platforms=["cuda"], disabled_checks=allowed)
+    assert targets(export(jax.jit(every_kernel("native")))(X).mlir_module()) == KERNELS
+    mean = jax.jit(functools.partial(jaxpool.global_avg_pool, backend="native"))
+    giant = X.update(shape=(1, 4096, 4096, 3))
+    assert targets(export(mean)(giant).mlir_module()) == {"jaxpool_sum_with_scratch"}
+
+
+def test_a_module_for_both_platforms_has_barriers_and_no_scratch():
+    traced = jax.jit(every_kernel("native")).trace(X)
+    text = traced.lower(lowering_platforms=("cpu", "cuda")).as_text()
+    assert targets(text) == KERNELS
+    assert text.count("optimization_barrier") >= text.count("custom_call @jaxpool")
 
 
 def test_a_card_that_cannot_be_opened_is_an_obstacle():
