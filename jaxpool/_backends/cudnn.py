@@ -10,6 +10,8 @@ from jaxpool._geometry import SIZE_LIMIT, Axis, Geometry, Shape, is_static
 
 BACKENDS = ("cudnn", "cudnn_nondeterministic")
 DTYPES = ("float64", "float32", "float16", "bfloat16")
+# As in ffi/cuda/cudnn/pooling.h, which splits a batch to keep to them.
+_SHORT_WINDOW_TAPS, _LONG_WINDOW_RESULTS = 27, 2**23
 
 
 class Mode(enum.IntEnum):
@@ -36,6 +38,12 @@ def obstacle(dtype: np.dtype, shape: Shape, geometry: Geometry, counts_padding: 
     inner = math.prod(shape[geometry.dims[-1] + 1 :])
     if max(geometry.in_pixels, geometry.out_pixels) * inner >= SIZE_LIMIT:
         return f"takes fewer than 2^31 elements in one image, got an input of shape {shape}"
+    taps, results = math.prod(axis.window for axis in geometry.axes), geometry.out_pixels * inner
+    if taps > _SHORT_WINDOW_TAPS and results > _LONG_WINDOW_RESULTS:
+        return (
+            f"may be wrong for more than 2^23 results in one image from windows of more than "
+            f"{_SHORT_WINDOW_TAPS} elements, got {results} from windows of {taps}"
+        )
     return next(
         filter(None, (_axis_obstacle(axis, counts_padding) for axis in geometry.axes)), None
     )

@@ -70,22 +70,50 @@ def test_cudnn_with_axes_that_it_leaves_alone(cudnn, window):
 
 
 @pytest.mark.parametrize("backend", ["native", "cudnn", "cudnn_nondeterministic"])
-def test_the_maximum_of_minus_infinity(backend):
-    """cuDNN is reported to give the lowest finite number."""
-    x = np.full((2, 4, 4, 8), -np.inf, np.float32)
-    np.testing.assert_array_equal(jaxpool.max_pool(x, 2, 2, backend=backend), -np.inf)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize(("pool", "sign"), [(jaxpool.max_pool, 1), (jaxpool.min_pool, -1)])
+def test_windows_at_the_bottom_of_the_range(pool, sign, dtype, backend):
+    """cuDNN starts a maximum from the lowest finite number."""
+    inf, lowest = np.inf, float(jnp.finfo(dtype).min)
+    windows = [[-inf, -inf], [lowest, -inf], [-inf, lowest], [-inf, 3], [np.nan, -inf], [5, 4]]
+    x = sign * jnp.asarray(windows, dtype).reshape(1, 1, -1, 1)
+    y, gradient = with_gradient(pool, x, window_shape=(1, 2), strides=(1, 2), backend=backend)
+    np.testing.assert_array_equal(sign * np.float32(y).ravel(), np.max(np.float32(windows), 1))
+    gradient = np.float32(gradient).reshape(-1, 2)
+    assert sorted(gradient[0]) == [0, 1]  # a tie, which cuDNN may settle in its own way
+    np.testing.assert_array_equal(gradient[[1, 2, 3, 5]], [[1, 0], [0, 1], [0, 1], [1, 0]])
 
 
-@pytest.mark.card
-@pytest.mark.parametrize("backend", ["native", "cudnn", "cudnn_nondeterministic"])
-@pytest.mark.parametrize("axes", [(1, 2), (2, 3)], ids=["channels last", "channels first"])
-@pytest.mark.parametrize("window", [(2, 2), (3, 2049)], ids=str)
-def test_more_than_2_to_the_23_maxima(backend, axes, window):
-    """cuDNN 9.2 is reported to get these wrong, for the long window."""
-    x = jnp.moveaxis(jax.random.normal(jax.random.key(0), (2, 16, 200_000, 2)), (1, 2), axes)
-    ours, theirs = (jaxpool.max_pool(x, window, axes=axes, backend=b) for b in (backend, "xla"))
-    assert ours.size > 2**23
-    assert jnp.array_equal(ours, theirs)
+@pytest.mark.parametrize(
+    ("backend", "window", "axes"),
+    [
+        ("cudnn", (1, 28), (1, 2)),
+        ("cudnn_nondeterministic", (1, 28), (2, 3)),
+        *(
+            pytest.param(backend, window, axes, marks=pytest.mark.card)
+            for backend in ("native", "cudnn", "cudnn_nondeterministic")
+            for window in ((2, 2), (3, 2049))
+            for axes in ((1, 2), (2, 3))
+        ),
+    ],
+    ids=str,
+)
+def test_more_than_2_to_the_23_maxima(backend, window, axes):
+    """One call of cuDNN 9.2 is reported to get these wrong, for a long window."""
+    shape = 2, window[0] + 13, 160_000, 2
+    rising = jnp.moveaxis(jnp.arange(np.prod(shape), dtype=np.float32).reshape(shape), (1, 2), axes)
+    y = jaxpool.max_pool(rising, window, axes=axes, backend=backend)
+    assert y.size > 2**23
+    last_of_each_window = jnp.moveaxis(rising, axes, (1, 2))[:, window[0] - 1 :, window[1] - 1 :]
+    assert jnp.array_equal(jnp.moveaxis(y, axes, (1, 2)), last_of_each_window)
+
+
+def test_cudnn_refuses_that_many_in_one_image():
+    x = jax.ShapeDtypeStruct((1, 2100, 2100, 2), np.float32)
+    pool = functools.partial(jaxpool.max_pool, backend="cudnn")
+    assert jax.eval_shape(functools.partial(pool, window_shape=(3, 3)), x).size > 2**23
+    with pytest.raises(ValueError, match=r"may be wrong for more than 2\^23 results in one image"):
+        jax.eval_shape(functools.partial(pool, window_shape=(7, 7)), x)
 
 
 LONG_SUMS = {

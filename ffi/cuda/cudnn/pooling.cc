@@ -105,6 +105,18 @@ void require_expressible(const Call& call) {
   }
 }
 
+int64_t most_outer_in_a_call(const Geometry& geometry, const Limits& limits) {
+  const int64_t results = geometry.out_pixels() * geometry.inner;
+  const int64_t largest = greater(geometry.in_pixels() * geometry.inner, results);
+  require(largest <= limits.elements, "cuDNN takes fewer than 2^31 elements in one image");
+  double taps = 1;
+  for (const Axis& axis : geometry.axes) taps *= double(axis.window);
+  if (taps <= double(limits.short_window_taps)) return limits.elements / largest;
+  require(results <= limits.long_window_results,
+          "cuDNN may be wrong for more than 2^23 results of long windows in one image");
+  return lesser(limits.elements / largest, limits.long_window_results / results);
+}
+
 }  // namespace
 
 void make_handle(const Api& api, int device) { const BorrowedHandle handle(api, device); }
@@ -113,15 +125,14 @@ void run(const Api& api, int device, void* stream, const Call& call, Limits limi
   const Geometry geometry = without_idle_depth(call.geometry);
   require_expressible(call);
   if (geometry.out_elements() == 0) return;
-  const int64_t largest = greater(geometry.in_pixels(), geometry.out_pixels()) * geometry.inner;
-  require(largest <= limits.elements, "cuDNN takes fewer than 2^31 elements in one image");
+  const int64_t max_outer = most_outer_in_a_call(geometry, limits);
 
   // Channels first, any number of planes that divides them all can stand for the channels.
-  int64_t planes = geometry.inner > 1 ? 1 : lesser(kMaxPlanes, limits.elements / largest);
+  int64_t planes = geometry.inner > 1 ? 1 : lesser(kMaxPlanes, max_outer);
   while (geometry.outer % planes != 0) --planes;
   const Shape shape(geometry, planes);
   const int64_t images = geometry.outer / planes;
-  int64_t max_batch = lesser(limits.batch, limits.elements / (largest * planes));
+  int64_t max_batch = lesser(limits.batch, max_outer / planes);
   if (max_batch > kAlignment) max_batch -= max_batch % kAlignment;  // as aligned as the first part
 
   const Descriptor windows = describe_windows(api, call.mode, shape);

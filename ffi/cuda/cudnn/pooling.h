@@ -22,6 +22,9 @@ struct Call {
 // cuDNN counts elements in 32 bits, and is reported to fail at a batch of 65,536.
 struct Limits {
   int64_t elements = INT32_MAX, batch = 65535;
+  // It is also reported to get more results than these wrong, if windows are long. The report does
+  // not say how long, so only the windows of common models, up to 3x3x3, count as short.
+  int64_t long_window_results = 1 << 23, short_window_taps = 27;
 };
 
 // cuDNN does not say what alignment its pooling needs, so it gets that of the widest access.

@@ -2,10 +2,13 @@
 
 import functools
 import math
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxpool._backends import choose, cudnn
 from jaxpool._backends.cudnn import Mode
@@ -19,8 +22,8 @@ def extremum(
     obstacle = cudnn.obstacle(x.dtype, x.shape, geometry, counts_padding=False)
     choose.require(function, backend, obstacle)
     mode = Mode.MAX_DETERMINISTIC if backend == "cudnn" else Mode.MAX
-    pool = functools.partial(_pool, geometry=geometry, backend=backend, mode=mode, scale=1)
-    return -pool(-x) if minimum else pool(x)
+    passes = _right_for_minus_infinity(_Passes.of(geometry, backend, mode))
+    return -_pool(-x, passes) if minimum else _pool(x, passes)
 
 
 def windowed_sum(
@@ -31,22 +34,69 @@ def windowed_sum(
     # A plain sum is an average over whole windows, scaled back inside the kernel.
     taps = math.prod(axis.window for axis in geometry.axes) if divisor.taps == Taps.NONE else 1
     mode = Mode.AVERAGE_REAL if divisor.taps == Taps.REAL else Mode.AVERAGE_PADDED
-    return _pool(x, geometry=geometry, backend=backend, mode=mode, scale=taps / divisor.factor)
+    return _pool(x, _Passes.of(geometry, backend, mode, taps / divisor.factor))
 
 
-def _pool(x: jax.Array, **params: Any) -> jax.Array:
+def uncorrected_maxima(x: jax.Array, geometry: Geometry) -> jax.Array:
+    """cuDNN's calls and nothing else, to time it by. It is wrong for a window of -inf."""
+    return _pool(x, _Passes.of(geometry, "cudnn", Mode.MAX_DETERMINISTIC))
+
+
+class _Passes(NamedTuple):
+    forward: Callable[[jax.Array], jax.Array]
+    backward: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]  # of x, y and dy
+
+    @classmethod
+    def of(cls, geometry: Geometry, backend: str, mode: Mode, scale: float = 1) -> Self:
+        params = {"geometry": geometry, "backend": backend, "mode": mode, "scale": scale}
+        return cls(*(functools.partial(p.bind, **params) for p in (forward_p, backward_p)))
+
+
+def _right_for_minus_infinity(maxima: _Passes) -> _Passes:
+    """cuDNN starts a maximum from the lowest finite number, so lower windows may have no winner.
+
+    If there are any, they are pooled again with -inf as 0 and everything else as 1.
+    """
+
+    def lowest(x: jax.Array) -> Any:
+        return jnp.finfo(x.dtype).min
+
+    def raised(x: jax.Array) -> jax.Array:
+        return (x > -np.inf).astype(x.dtype)
+
+    def forward(x: jax.Array) -> jax.Array:
+        y = maxima.forward(x)
+
+        def corrected() -> jax.Array:
+            is_minus_infinity = (y <= lowest(x)) & (maxima.forward(raised(x)) == 0)
+            return jnp.where(is_minus_infinity, -np.inf, y)
+
+        return lax.cond((y <= lowest(x)).any(), corrected, lambda: y)
+
+    def backward(x: jax.Array, y: jax.Array, dy: jax.Array) -> jax.Array:
+        def corrected() -> jax.Array:
+            is_low, z = y <= lowest(x), raised(x)
+            of_low = maxima.backward(z, maxima.forward(z), jnp.where(is_low, dy, 0))
+            return of_low + maxima.backward(x, y, jnp.where(is_low, 0, dy))
+
+        return lax.cond((y <= lowest(x)).any(), corrected, lambda: maxima.backward(x, y, dy))
+
+    return _Passes(forward, backward)
+
+
+def _pool(x: jax.Array, passes: _Passes) -> jax.Array:
     if x.dtype.name == "bfloat16":  # which cuDNN does not pool in every release
-        return _pool(x.astype(np.float32), **params).astype(x.dtype)
+        return _pool(x.astype(np.float32), passes).astype(x.dtype)
 
     @jax.custom_vjp
     def pool(x: jax.Array) -> jax.Array:
-        return forward_p.bind(x, **params)
+        return passes.forward(x)
 
     def forward(x: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        y = forward_p.bind(x, **params)
+        y = passes.forward(x)
         return y, (x, y)
 
-    pool.defvjp(forward, lambda saved, dy: (backward_p.bind(*saved, dy, **params),))
+    pool.defvjp(forward, lambda saved, dy: (passes.backward(saved[0], saved[1], dy),))
     return pool(x)
 
 

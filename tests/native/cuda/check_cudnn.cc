@@ -132,6 +132,9 @@ int main() {
   expect_error("no dilation", [&] { check(1, 1, {sliding(9, 2, 1, 0, 0, 2)}); });
   expect_error("another output size", [&] { check(1, 1, {sliding(8, 3, 2, 0, 1)}); });
   expect_error("real element", [&] { check(1, 1, {sliding(8, 2, 1, 2, 2)}); });
+  limits = {.long_window_results = 5};
+  expect_error("long windows in one image", [&] { check(1, 1, {sliding(40, 28)}); });
+  limits = {};
   status_to_return = CUDNN_STATUS_NOT_SUPPORTED;
   expect_error("cudnnPoolingForward failed with CUDNN_STATUS_NOT_SUPPORTED",
                [&] { check(1, 1, {sliding(8, 2)}); });
