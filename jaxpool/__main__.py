@@ -1,60 +1,45 @@
-"""`python -m jaxpool`: versions, and what each backend can do. It fails if one is broken."""
+"""Shows versions, and what each backend can do. It fails if one is broken."""
 
-import os
-import platform
+import argparse
+import pathlib
+import re
 import sys
 
-import jax
-import jaxlib.version
-import numpy as np
+from jaxpool._check import command, environment
 
-import jaxpool
-from jaxpool._backends import choose, extension
-
-
-def _state(backend: str) -> str:
-    """Tries the backend on JAX's default device, since only a call can tell."""
-    x = np.arange(4, dtype=np.float32).reshape(1, 2, 2, 1)
-    pool = jax.value_and_grad(lambda x: jaxpool.max_pool(x, 2, backend=backend).sum())
-    try:
-        maximum, gradient = jax.device_get(pool(x))
-    except (ValueError, RuntimeError) as error:
-        # Only a backend that is not meant for this kind of device is refused with a ValueError.
-        verdict = "unavailable" if isinstance(error, ValueError) else "broken"
-        return f"{verdict}: {str(error).splitlines()[0].removeprefix('jaxpool: ')}"
-    if maximum != 3 or gradient.ravel().tolist() != [0, 0, 0, 1]:
-        return (
-            f"broken: the maximum of 0 to 3 came out as {maximum}, with gradient {gradient.ravel()}"
-        )
-    if backend.startswith("cudnn") and extension.cuda:
-        return f"works, with cuDNN {extension.cuda.cudnn_version()}"
-    return "works"
+_CHECK = (
+    "Compares every family of kernels with the XLA path on this machine's device, and times the "
+    "commonest calls. It fails if a result is wrong, or a check cannot run."
+)
 
 
-def _cuda_module() -> str:
-    if not extension.cuda:
-        return extension.MISSING_CUDA
-    major, minor = divmod(extension.cuda.runtime_version // 10, 100)
-    return f"built with CUDA {major}.{minor} for architectures: {extension.cuda.architectures}"
-
-
-def main() -> None:
-    cpu, devices = extension.cpu, jax.devices()
-    lines = {
-        "jaxpool": jaxpool.__version__,
-        "jax, jaxlib": f"{jax.__version__}, {jaxlib.version.__version__}",
-        "Python": platform.python_version(),
-        "devices": f"{len(devices)} x {devices[0].device_kind}",
-        "CPU instruction set": f"{cpu.instruction_set()} (of {', '.join(cpu.instruction_sets())})",
-        "CUDA module": _cuda_module(),
-        "JAXPOOL_BACKEND": os.environ.get("JAXPOOL_BACKEND") or "not set",
-    }
-    lines |= {f"backend {name}": _state(name) for name in choose.BACKENDS}
+def _show_backends() -> int:
+    lines = environment.versions() | environment.backends()
     for name, value in lines.items():
         print(f"{name:32}{value}")
-    if any(value.startswith("broken") for value in lines.values()):
-        sys.exit(1)
+    return int(any(value.startswith("broken") for value in lines.values()))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m jaxpool", description=__doc__)
+    check = parser.add_subparsers(dest="command").add_parser(
+        "check", description=_CHECK, help="test and time the kernels on this machine's device"
+    )
+    check.add_argument(
+        "filter",
+        nargs="*",
+        help="regular expressions that a label such as 'kernels max 2x2/2 NHWC float32' must all "
+        "match. A label begins with 'programs', 'kernels', 'cuDNN' or 'speed'",
+    )
+    check.add_argument("--json", type=pathlib.Path, help="also write the results to this file")
+    options = parser.parse_args()
+    if not options.command:
+        return _show_backends()
+    try:
+        return command.check(list(map(re.compile, options.filter)), options.json)
+    except (re.error, OSError) as error:
+        check.error(str(error))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

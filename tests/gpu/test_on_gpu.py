@@ -10,6 +10,8 @@ from programs import assert_same, every_call, run, tied
 
 import jaxpool
 from jaxpool._backends import extension
+from jaxpool._check import families, programs, speed
+from jaxpool._check.check import LAYOUTS, Outcome
 
 pytestmark = pytest.mark.gpu
 
@@ -167,3 +169,24 @@ def test_on_every_device():
         assert_same(
             with_gradient(POOLS["max"], jax.device_put(x, device), backend="native"), expected
         )
+
+
+def checks_for_a_gpu():
+    """Those of `python -m jaxpool check` that a CPU leaves out, and one dtype of the others."""
+    native = (check for check in families.checks("native") if "bfloat16" in check.column)
+    for check in *programs.checks(is_on_gpu=True), *families.checks("cudnn"), *native:
+        needs_card = check.row in ("scratch on two streams", "in a CUDA graph")
+        yield pytest.param(check, id=check.label, marks=[pytest.mark.card] * needs_card)
+
+
+@pytest.mark.parametrize("check", list(checks_for_a_gpu()))
+def test_the_installed_check(check):
+    check.run(Outcome(*check[:3]))
+
+
+@pytest.mark.parametrize("layer", speed.layers(is_on_gpu=False), ids=str)
+def test_the_installed_check_times_the_same_pool_on_cudnn(layer):
+    x = np.random.default_rng(0).random((1, layer.size, layer.size, 4), np.float32)
+    pools = speed.pools(layer, LAYOUTS["NHWC"]).values()
+    first, *others = (with_gradient(pool, x) for pool in pools)
+    assert_same(others, [first] * 2)

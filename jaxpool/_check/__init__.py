@@ -1,0 +1,1 @@
+"""`python -m jaxpool` and `python -m jaxpool check`: what works on the user's own device."""
