@@ -23,7 +23,7 @@ def over(windows, reduce):
 
 def plain_unpool(x):
     kept = reference.survivors(INDICES, (0,), (5,))
-    return jnp.einsum("ic,oic->oc", x, np.arange(5)[:, None, None] == kept)
+    return jnp.where(np.arange(5)[:, None, None] == kept, x, 0).sum(1)  # a product may be TF32
 
 
 def plain_fractional(x):
@@ -136,12 +136,13 @@ def test_composed_pools_keep_a_batch_sharded(name, mode, backend):
     mesh = jax.make_mesh(
         (2,), ("batch",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")[:2]
     )
+    whole = jax.device_put(x, mesh.devices[0])  # a GPU would take another path, and round otherwise
     if mode == "explicit":
-        sharded, expected = results, jax.jit(results)(x)
+        sharded, expected = results, jax.jit(results)(whole)
     else:
         sharded = jax.shard_map(results, out_specs=jax.P("batch"))
         expected = jax.tree.map(
-            lambda *y: np.concatenate(y), *map(jax.jit(results), (x[:2], x[2:]))
+            lambda *y: np.concatenate(y), *map(jax.jit(results), (whole[:2], whole[2:]))
         )
     with jax.set_mesh(mesh):
         found = jax.jit(sharded)(jax.device_put(x, jax.P("batch")))
@@ -156,4 +157,5 @@ def test_composed_pools_export_with_symbolic_sizes(name):
     shape = jax.export.symbolic_shape("n, c", constraints=["n >= 5"])
     exported = jax.export.export(pool)(jax.ShapeDtypeStruct(shape, np.float32))
     x = np.random.default_rng(0).normal(size=SHAPE).astype(np.float32) * [[1e20, 1, 1]]
-    np.testing.assert_allclose(exported.call(np.float32(x)), pool(x), rtol=1e-6)
+    same_path = FAMILY[name][0](x, axes=0, backend="xla")
+    np.testing.assert_allclose(exported.call(np.float32(x)), same_path, rtol=1e-6)
