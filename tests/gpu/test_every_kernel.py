@@ -13,7 +13,7 @@ from programs import tied
 
 import jaxpool
 from benchmarks.calls import calls_of
-from jaxpool._backends import kernels
+from jaxpool._backends import extension, kernels
 from jaxpool._geometry import Axis, Taps
 
 pytestmark = pytest.mark.gpu
@@ -73,8 +73,12 @@ TUNED = "float32", "bfloat16", "float16"
 
 def run(call, *operands):
     results = [jax.ShapeDtypeStruct(shape, dtype) for dtype, shape in call.results]
-    target = kernels.cuda_target(*call, capability=90)
-    return jax.ffi.ffi_call(target, results)(*operands, **call.attributes)
+    _, scratch_bytes = extension.cuda_plans.plan(*call.plain, 90)
+    if not scratch_bytes:
+        return jax.ffi.ffi_call(call.target, results)(*operands, **call.attributes)
+    results.append(jax.ShapeDtypeStruct((scratch_bytes,), np.uint8))
+    target = f"{call.target}_with_scratch_result"
+    return jax.ffi.ffi_call(target, results)(*operands, **call.attributes)[:-1]
 
 
 def every_op(calls, x, dy):
