@@ -34,6 +34,7 @@ def digest():
 """
 
 
+@pytest.mark.card  # the interpreter runs one call at a time
 def test_sixteen_threads_at_once():
     program = {}
     exec(MANY_POOLS, program)

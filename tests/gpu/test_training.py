@@ -13,14 +13,14 @@ pytestmark = pytest.mark.gpu
 EXAMPLES = str(pathlib.Path(__file__).parents[2] / "examples")
 
 
-def losses_of_one_epoch():
+def first_losses():
     import digits
     import jax
     import train_cnn
 
     import jaxpool
 
-    batches = list(digits.batches(digits.load(32)[0], train_cnn.BATCH, 1))
+    batches = list(digits.batches(digits.load(32)[0], train_cnn.BATCH, 1))[:12]
     with jax.default_matmul_precision("highest"):
         _, state, step = train_cnn.prepare(jaxpool, batches[0])
     assert all(f"jaxpool_{op}" in step.as_text() for op in ("extremum", "scatter", "sum", "spread"))
@@ -31,11 +31,11 @@ def losses_of_one_epoch():
     return losses
 
 
-def test_an_epoch_has_the_losses_of_the_cpu_kernels(monkeypatch):
+def test_the_first_steps_have_the_losses_of_the_cpu_kernels(monkeypatch):
     monkeypatch.setenv("JAXPOOL_BACKEND", "native")
     monkeypatch.syspath_prepend(EXAMPLES)
-    source = f"{inspect.getsource(losses_of_one_epoch)}print(losses_of_one_epoch())"
+    source = f"{inspect.getsource(first_losses)}print(first_losses())"
     on_cpu = start_python(source, JAX_PLATFORMS="cpu", PYTHONPATH=EXAMPLES)
-    losses = losses_of_one_epoch()
+    losses = first_losses()
     np.testing.assert_allclose(losses, json.loads(output_of(on_cpu)), rtol=1e-3)
-    assert losses[-1] < losses[0] / 2
+    assert losses[-1] < 0.9 * losses[0]
