@@ -31,6 +31,8 @@ _SUITE_MODULES = (
     "sweep",
     "specialists",
 )
+# These run first, in case the run is cut short.
+_COMMONEST = "training_step", "resnet_stem", "resnet_head", "vgg_block2"
 
 
 @dataclasses.dataclass
@@ -44,7 +46,9 @@ class _Record:
     failures: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def add_row(self, row: workloads.Row, builders: dict[str, contenders.Builder]) -> Iterator[str]:
-        times = self.times[row] = measure(row, builders)
+        times, failures = measure(row, builders)
+        self.times[row] = times
+        self.failures |= {f"{row.label}, {peer}": cause for peer, cause in failures.items()}
         yield f"{row.label:42}" + "  ".join(f"{name} {ms:.2f}" for name, ms in times.items())
 
     def add_suite(self, suite: Callable[[str], scaling.Ratios], dtype: str) -> Iterator[str]:
@@ -100,6 +104,8 @@ def main(arguments: list[str] | None = None) -> int:
             for dtype in ("float32", "bfloat16"):
                 jobs[f"{name} {dtype}"] = functools.partial(record.add_suite, suite, dtype)
     wanted = [label for label in jobs if all(pattern.search(label) for pattern in patterns)]
+    first = [label for name in _COMMONEST for label in wanted if label.startswith(f"{name} ")]
+    wanted = list(dict.fromkeys(first + wanted))
     if not wanted:
         parser.error(f"nothing matches {options.filter}")
     if options.list:

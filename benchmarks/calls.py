@@ -85,13 +85,7 @@ def calls_in_layout(
 def gpu_calls(row: Row, batch: int | None = None) -> list[Call]:
     """What the benchmark runs for this row on a GPU, or would at that batch."""
     w = row.workload
-    axes = [
-        Axis.bins(size, w.bins)
-        if w.bins
-        else Axis.sliding(size, w.window, w.stride, 1, (w.padding,) * 2)
-        for size in w.shape[1:-1]
-    ]
     taps = Taps.PADDED if w.count_include_pad else Taps.REAL
     shape = batch or gpu_batch(w.shape), *w.shape[1:]
-    calls = calls_in_layout(row.layout, row.dtype, shape, axes, taps)
+    calls = calls_in_layout(row.layout, row.dtype, shape, w.axes, taps)
     return passes(calls, w.op, row.mode)

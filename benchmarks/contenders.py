@@ -17,6 +17,8 @@ from jax import lax
 
 import jaxpool
 from benchmarks.workloads import Row
+from jaxpool._core.windows import cudnn_primitives
+from jaxpool._geometry import Geometry
 
 Pool = Callable[[jax.Array], jax.Array]
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -85,9 +87,14 @@ def in_jax(pool: Pool | None, row: Row, x: np.ndarray, dy: np.ndarray) -> Conten
 
 
 def _cudnn(row: Row, x: np.ndarray, dy: np.ndarray) -> Contender | None:
-    if row.workload.op == "unpool" or row.workload.bins > 1:
+    w = row.workload
+    if w.op == "unpool" or w.bins > 1:
         return None
-    return in_jax(jaxpool_pool(row, "cudnn"), row, x, dy)
+    if w.op == "avg":
+        return in_jax(jaxpool_pool(row, "cudnn"), row, x, dy)
+    # The backend also searches the maxima for windows of -inf, which is not cuDNN's time.
+    geometry = Geometry(row.axes, w.axes)
+    return in_jax(lambda x: cudnn_primitives.uncorrected_maxima(x, geometry), row, x, dy)
 
 
 def _torch_pool(row: Row, rank: int) -> Callable[[Any], Any]:
@@ -104,17 +111,17 @@ def _torch_pool(row: Row, rank: int) -> Callable[[Any], Any]:
 
     windows = sizes(w.window, 1), sizes(w.stride, 1), sizes(w.padding, 0)
     if w.bins:
-        return lambda x: named(f"adaptive_{w.op}_pool")(x, sizes(w.bins, 1))
+        adaptive, bins = named(f"adaptive_{w.op}_pool"), sizes(w.bins, 1)
+        return lambda x: adaptive(x, bins)
+    average, maximum, unpool = map(named, ("avg_pool", "max_pool", "max_unpool"))
     if w.op == "avg":
-        return lambda x: named("avg_pool")(x, *windows, count_include_pad=w.count_include_pad)
+        return lambda x: average(x, *windows, count_include_pad=w.count_include_pad)
     if w.op == "max":
-        return lambda x: named("max_pool")(x, *windows)
-    return lambda x: named("max_unpool")(
-        *named("max_pool")(x, *windows, return_indices=True), *windows
-    )
+        return lambda x: maximum(x, *windows)
+    return lambda x: unpool(*maximum(x, *windows, return_indices=True), *windows)
 
 
-def _pytorch(row: Row, x: np.ndarray, dy: np.ndarray) -> Contender:
+def pytorch(row: Row, x: np.ndarray, dy: np.ndarray, is_compiled: bool = False) -> Contender:
     import torch
 
     on_gpu = jax.default_backend() == "gpu"
@@ -132,6 +139,9 @@ def _pytorch(row: Row, x: np.ndarray, dy: np.ndarray) -> Contender:
         return list(map(jnp.from_dlpack, tensors))
 
     pool = _torch_pool(row, row.workload.rank + lifted)
+    if is_compiled:
+        torch.compiler.reset()  # or, after a few rows, it would stop compiling and run eagerly
+        pool = torch.compile(pool, fullgraph=True, dynamic=False)
     inputs, cotangent = tensor(x).requires_grad_(row.mode == "backward"), tensor(dy)
 
     def start() -> Any:
@@ -196,7 +206,8 @@ BLOCKED = "oneDNN blocked"  # another layout, so it is shown but is no peer
 _CONTENDERS: list[tuple[str, Builder, str, str]] = [
     ("jaxpool", lambda row, *arrays: in_jax(jaxpool_pool(row), row, *arrays), "cpu gpu", ""),
     ("lax", lambda row, *arrays: in_jax(lax_pool(row), row, *arrays), "cpu gpu", ""),
-    ("PyTorch", _pytorch, "cpu gpu", "torch"),
+    ("PyTorch", pytorch, "cpu gpu", "torch"),
+    ("torch.compile", functools.partial(pytorch, is_compiled=True), "gpu", "torch triton"),
     ("cuDNN", _cudnn, "gpu", ""),
     ("ONNX Runtime", _onnx_runtime, "cpu", "onnx onnxruntime"),
     (BLOCKED, _onednn, "cpu", "torch"),

@@ -48,17 +48,26 @@ def _tolerance(row: Row) -> float:
     return 0.01 if row.workload.bins == 1 else 0.1  # peers add up windows in bfloat16
 
 
-def measure(row: Row, builders: Mapping[str, Builder]) -> dict[str, float]:
+def measure(row: Row, builders: Mapping[str, Builder]) -> tuple[dict[str, float], dict[str, str]]:
+    """The times, and why each peer that has none failed or disagreed."""
     if jax.default_backend() == "gpu":
         shape = gpu_batch(row.workload.shape), *row.workload.shape[1:]
         row = row._replace(workload=dataclasses.replace(row.workload, shape=shape))
     arrays = data(row)
-    contenders = {name: built for name, build in builders.items() if (built := build(row, *arrays))}
-    results = ((name, c.arrays(c.start())) for name, c in contenders.items())
-    _, ours = next(results)
-    for name, theirs in results:
-        error = float(_difference(row, arrays[0], ours, theirs))
-        if not error <= _tolerance(row):
-            raise RuntimeError(f"{row.label}: {name} and jaxpool differ by {error:.2g} of the norm")
+    jaxpool = builders["jaxpool"](row, *arrays)
+    contenders, failures = {"jaxpool": jaxpool}, {}
+    ours = jaxpool.arrays(jaxpool.start())
+    for name, build in builders.items():
+        try:
+            if name == "jaxpool" or not (peer := build(row, *arrays)):
+                continue
+            error = float(_difference(row, arrays[0], ours, peer.arrays(peer.start())))
+        except Exception as failure:
+            failures[name] = repr(failure)
+            continue
+        if error <= _tolerance(row):
+            contenders[name] = peer
+        else:
+            failures[name] = f"it differs from jaxpool by {error:.2g} of the norm"
     del ours
-    return timing.race(contenders | {"floor": floor(row, *arrays)})
+    return timing.race(contenders | {"floor": floor(row, *arrays)}), failures

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from jaxpool._geometry import Axis
+
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
@@ -20,6 +22,15 @@ class Workload:
     @property
     def rank(self) -> int:
         return len(self.shape) - 2
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(
+            Axis.bins(size, self.bins)
+            if self.bins
+            else Axis.sliding(size, self.window, self.stride, 1, (self.padding,) * 2)
+            for size in self.shape[1:-1]
+        )
 
 
 CORE = (

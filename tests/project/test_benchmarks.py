@@ -22,19 +22,32 @@ def shrunk(row):
 def test_rows_are_checked_measured_and_reported(name, tmp_path):
     builders = contenders.installed()
     rows = [shrunk(row) for row in workloads.rows() if row.workload.name == name]
-    results = {row: measure.measure(row, builders) for row in rows if row.dtype == "float32"}
+    measured = {row: measure.measure(row, builders) for row in rows if row.dtype == "float32"}
+    assert not any(failures for _, failures in measured.values())
+    results = {row: times for row, (times, _) in measured.items()}
     assert all({"jaxpool", "PyTorch", "floor"} <= set(times) for times in results.values())
     assert report.details(results).count(name) == 4
     report.plot(results, "a title", tmp_path / "plot.png")
     assert (tmp_path / "plot.png").stat().st_size > 0
 
 
-def test_a_wrong_result_stops_the_benchmark():
+def test_a_peer_that_fails_or_disagrees_loses_only_its_own_time():
     row = shrunk(next(workloads.rows()))
     pool = contenders.jaxpool_pool(row)
-    wrong = {"wrong": lambda *arguments: contenders.in_jax(lambda x: 1.001 * pool(x), *arguments)}
-    with pytest.raises(RuntimeError, match="wrong and jaxpool differ"):
-        measure.measure(row, contenders.installed() | wrong)
+    peers = {
+        "wrong": lambda *arguments: contenders.in_jax(lambda x: 1.001 * pool(x), *arguments),
+        "broken": lambda *arguments: contenders.in_jax(lambda x: 1 / 0, *arguments),
+    }
+    times, failures = measure.measure(row, contenders.installed() | peers)
+    assert {"jaxpool", "lax", "floor"} <= set(times) and not set(peers) & set(times)
+    assert "differs from jaxpool by 0.001" in failures["wrong"]
+    assert "ZeroDivisionError" in failures["broken"]
+
+
+def test_the_training_step_and_the_commonest_rows_come_first(capsys):
+    assert command.main(["--list", "float32"]) == 0
+    labels = [line for line in capsys.readouterr().out.splitlines() if "float32" in line]
+    assert [label.split()[0] for label in labels[:2]] == ["training_step", "resnet_stem"]
 
 
 def test_a_failure_is_reported_and_loses_no_other_result(tmp_path, monkeypatch):
