@@ -1,6 +1,6 @@
 # The CUDA checks. docs/gpu.md says what each stage shows.
 .PHONY: cuda-check cuda-module cuda-kernels cuda-test cuda-oldest cuda-sectors cuda-ceilings
-.PHONY: gpu-check gpu-build gpu-test gpu-sanitize gpu-bench
+.PHONY: gpu-check gpu-install gpu-verify gpu-train gpu-bench gpu-test gpu-sanitize
 
 # What runs on a card, and on its stand-in.
 GPU_TESTS = $(patsubst %,tests/%.py,gpu/test_every_kernel gpu/test_on_gpu gpu/test_training backends/test_kernels \
@@ -53,8 +53,8 @@ cuda-sectors: build/cuda-ptx
 
 cuda-test: $(VENV)/installed-test build/cuda-ptx
 	$(call build_for_host,_cuda xla_bridge)
-	$(ON_KERNELS) $(INTERPRETED) PYTHONPATH=tests/gpu $(PYTHON) -m pytest -p interpreter -n 2 \
-		--dist loadfile -m 'not cpu and not torch and not card' \
+	$(ON_KERNELS) $(INTERPRETED) PYTHONPATH=tests/gpu XLA_FLAGS=--xla_backend_optimization_level=0 \
+		$(PYTHON) -m pytest -p interpreter -n 2 --dist loadfile -m 'not cpu and not torch and not card' \
 		$(or $(TESTS),$(GPU_TESTS) tests/gpu/test_interpreter.py) $(ARGS)
 
 cuda-check: $(VENV)/installed-test build/xla-cuda cuda-module cuda-kernels cuda-test
@@ -74,23 +74,39 @@ cuda-ceilings: $(VENV)/installed build/cuda-module/built $(NVIDIA)
 
 # On an offline GPU machine, with the packages that its Python already has.
 GPU_PYTHON ?= python3
-GPU_OUT ?= build/gpu
-GPU_STAGES = build test sanitize bench
-GPU_SECONDS ?= 480
+GPU_STAGES ?= verify train bench
+GPU_SECONDS ?= 540
+GPU_ARCHIVE ?= build/gpu-check.tar.gz
+GPU_LOGS = build/gpu-check
+GPU_SITE = build/gpu-site
+# The installed package is the one that runs, and not the checkout's.
+ON_GPU = PYTHONSAFEPATH=1 PYTHONPATH=$(abspath $(GPU_SITE)):$(CURDIR) XLA_PYTHON_CLIENT_PREALLOCATE=false
 GPU_PYTEST = $(GPU_PYTHON) -m pytest -v -m 'not cpu and not torch'
-GPU_WORKERS = $(shell $(GPU_PYTHON) -c 'import xdist; print("-n 6")' 2>/dev/null)
-ON_GPU = XLA_PYTHON_CLIENT_PREALLOCATE=false $(ON_KERNELS)
 
-gpu-build:
-	JAXPOOL_CUDA=ON $(GPU_PYTHON) -m pip install --no-build-isolation --no-deps --no-index \
-		--config-settings build-dir=build/gpu-build --editable .
+# WHEEL names a wheel that was built elsewhere. Without it, the checkout is built here.
+gpu-install:
+	nvidia-smi
+	JAXPOOL_CUDA=ON $(GPU_PYTHON) -m pip install --no-build-isolation --no-deps --no-index --upgrade \
+		--config-settings build-dir=build/gpu-build --target $(GPU_SITE) $(or $(WHEEL),.)
+	$(ON_GPU) $(GPU_PYTHON) -c 'import jax, jaxpool; print(jax.devices("gpu"))'
+
+gpu-verify:
+	@mkdir -p $(GPU_LOGS)
+	$(ON_GPU) $(GPU_PYTHON) -m jaxpool check --json $(GPU_LOGS)/verify.json
+
+gpu-train:
+	$(ON_GPU) PYTHONSAFEPATH= $(GPU_PYTHON) examples/train_cnn.py
+
+# A ResNet-18 step, and the pools of ResNet and VGG.
+gpu-bench:
+	$(ON_GPU) $(GPU_PYTHON) -m benchmarks --out $(GPU_LOGS)/bench \
+		$(or $(ROWS),'^(training_step|resnet_stem|resnet_head|vgg_block2) ')
 
 gpu-test:
-	-$(GPU_PYTHON) -m jaxpool
-	$(ON_GPU) $(GPU_PYTEST) $(GPU_WORKERS) $(GPU_TESTS) $(ARGS)
+	$(ON_GPU) $(ON_KERNELS) $(GPU_PYTEST) -n 6 $(GPU_TESTS) $(ARGS)
 
 # $(call sanitized, tool, tests). Every buffer gets an allocation of its own, so an overrun shows.
-sanitized = $(ON_GPU) XLA_PYTHON_CLIENT_ALLOCATOR=platform compute-sanitizer --tool $1 \
+sanitized = $(ON_GPU) $(ON_KERNELS) XLA_PYTHON_CLIENT_ALLOCATOR=platform compute-sanitizer --tool $1 \
 	--error-exitcode 1 --report-api-errors no --kernel-name kns=jaxpool \
 	$(GPU_PYTEST) tests/gpu/test_every_kernel.py -k '$2'
 
@@ -98,20 +114,5 @@ gpu-sanitize:
 	$(call sanitized,memcheck,float32 or bfloat16); memcheck=$$?; \
 	$(call sanitized,racecheck,bfloat16) && exit $$memcheck
 
-# The 13 workloads, a ResNet-18 step and RoI align.
-GPU_ROWS = '^(?!pspnet|adaptive|global|segnet)\w+ N[CH]|^training_step|^roi_align_7x7'
-
-gpu-bench:
-	$(GPU_PYTHON) -m benchmarks --out $(GPU_OUT) $(or $(ARGS),$(GPU_ROWS))
-
-# Each stage is cut off after GPU_SECONDS, and what it has found so far is already in its log.
-gpu-check: SHELL = bash
 gpu-check:
-	@mkdir -p $(GPU_OUT); : > $(GPU_OUT)/stages.txt; set -o pipefail; failed=0; \
-	for stage in $(GPU_STAGES); do \
-		SECONDS=0; result=passed; \
-		PYTHONUNBUFFERED=1 timeout $(GPU_SECONDS) $(MAKE) gpu-$$stage 2>&1 | tee $(GPU_OUT)/$$stage.log \
-			|| { (($$? == 124)) && result='TIMED OUT' || result=FAILED; failed=1; }; \
-		printf '%s\t%s\t%s s\n' $$stage "$$result" $$SECONDS >> $(GPU_OUT)/stages.txt; \
-		[[ $$stage == build && $$result != passed ]] && break; \
-	done; cat $(GPU_OUT)/stages.txt; exit $$failed
+	@MAKE="$(MAKE)" tests/gpu/run_stages.sh $(GPU_SECONDS) $(GPU_LOGS) $(GPU_ARCHIVE) install $(GPU_STAGES)
