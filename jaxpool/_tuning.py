@@ -42,7 +42,7 @@ MAX_UNROLLED_TAPS = 27
 MAX_JOINT_TAPS = 255
 # In elements. Slices need a padded copy, and `reduce_window` does not.
 MAX_PADDED_COPY = 1 << 16
-# A table of more windows for each element would take too many times the array's memory.
+# A table that lists each element more often would take too many times the array's memory.
 MAX_GATHERED_WINDOWS = 8
 # RoI align gathers up to this many samples along each side of a bin. More go into a matrix.
 MAX_GATHERED_RATIO = 8

@@ -12,6 +12,7 @@ from jaxpool._backends.site import Site
 from jaxpool._backends.xla import reductions
 from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import Geometry, is_static
+from jaxpool._jax import mlir
 
 BACKENDS = ("auto", "native", *cudnn.BACKENDS, "xla")
 
@@ -89,23 +90,24 @@ def _on_cpu(site: Site, geometry: Geometry, can_fuse: bool) -> Choice | None:
         return _xla(site, "on a tiny array, a kernel call costs more than the pooling")
     if not can_fuse or any(axis.overlaps or axis.adaptive for axis in geometry.axes):
         return None
-    if _joins_library_fusion(site):
-        return _xla(site, "XLA fuses it with the convolutions or matrix products around it")
-    if site.survey.follows_elementwise and is_small:
-        return _xla(site, "XLA fuses it with the elementwise operations before it")
-    return None
+    if not mlir.NEEDS_FENCES and _joins_library_fusion(site, geometry):
+        reason = "XLA fuses it with the convolutions or matrix products around it"
+        return _xla(site, reason, may_unroll=False)
+    choice = _xla(site, "XLA fuses it with the elementwise operations before it")
+    # Older releases fuse slices safely, but no reduction.
+    is_sliced = reductions.should_unroll(site.results[0], geometry, choice.style)
+    fuses = is_sliced if mlir.NEEDS_FENCES else is_small
+    return choice if fuses and site.survey.follows_elementwise else None
 
 
-def _joins_library_fusion(site: Site) -> bool:
+def _joins_library_fusion(site: Site, geometry: Geometry) -> bool:
     """A plain `reduce_window` lets XLA's CPU library fuse the whole layers on both sides of it."""
-    geometry, product = site.geometry, site.survey.follows_product
-    if not geometry or site.results[0].dtype.name not in ("float32", "float64"):
+    product = site.survey.follows_product
+    if not product or site.results[0].dtype.name not in ("float32", "float64"):
         return False
     if not is_static(*site.results[0].shape, geometry.in_pixels):
         return False
     if not (geometry.is_global or all(axis.tiles for axis in geometry.axes)):
-        return False
-    if not product:
         return False
     # A fused convolution reads all its weights for each few pixels, so heavy ones are better apart.
     return product.spatial_axes in (0, 2) and product.weights <= _elements(site, geometry)
@@ -137,12 +139,18 @@ def _elements(site: Site, geometry: Geometry) -> int:
     return math.prod(geometry.in_shape(site.results[0].shape))
 
 
-def _xla(site: Site, reason: str) -> Choice:
-    on_cpu = site.platforms == ("cpu",)
-    unrolls = on_cpu and not site.is_exported and not _joins_library_fusion(site)
-    return Choice(
-        Runner.XLA, reason, Style(on_cpu, "cpu" in site.platforms, unrolls, site.is_exported)
+def _xla(site: Site, reason: str, may_unroll: bool = True) -> Choice:
+    on_cpu, may_run_on_cpu = site.platforms == ("cpu",), "cpu" in site.platforms
+    style = Style(
+        on_cpu=on_cpu,
+        unrolls=on_cpu and may_unroll and not site.is_exported,
+        is_exported=site.is_exported,
+        # A module for one device may be called on several, unless it is for a converter.
+        may_be_split=site.may_be_partitioned or (site.is_exported and may_run_on_cpu),
+        may_drop_nan=mlir.NEEDS_FENCES and may_run_on_cpu,
+        may_undo_crop=mlir.NEEDS_FENCES,
     )
+    return Choice(Runner.XLA, reason, style)
 
 
 @functools.cache

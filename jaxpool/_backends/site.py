@@ -36,7 +36,6 @@ class Survey(NamedTuple):
     is_nested: bool  # in a loop, a branch or an inner `jit`
     follows_product: Product | None  # the nearest
     follows_elementwise: bool
-    may_follow_crop: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +68,10 @@ class Site:
     def is_offloaded(self) -> bool:
         return mlir.is_offloaded(self.ctx)
 
+    @property
+    def may_be_partitioned(self) -> bool:
+        return mlir.may_be_partitioned(self.ctx)
+
     @functools.cached_property
     def device(self) -> Any:
         """The GPU, if it is known."""
@@ -83,13 +86,8 @@ class Site:
         makers = upstream(self.values[0])
         all_makers = itertools.chain(makers, *map(upstream, self.values[1:]))
         product = next((op for op in all_makers if op.name in _PRODUCTS), None)
-        is_nested = program.is_nested()
-        is_made_elsewhere = all(_VIEWS.fullmatch(op.name) for op in makers)
         return Survey(
-            is_nested,
-            product and _describe(product),
-            _starts_elementwise(makers),
-            any(op.crops for op in makers) or (is_nested and is_made_elsewhere),
+            program.is_nested(), product and _describe(product), _starts_elementwise(makers)
         )
 
 

@@ -11,6 +11,7 @@ from jax.extend.core import Primitive
 
 from jaxpool._backends import kernels
 from jaxpool._core import lowering
+from jaxpool._core.sharding import placement
 from jaxpool._geometry import Geometry
 from jaxpool._jax import meshes, mlir, tracing
 from jaxpool._jax.tracing import Rule
@@ -70,8 +71,8 @@ class Pool(Primitive):
         self.with_modes, self.expand, self.staged = with_modes, expand, staged
         self.from_bytes, self.widened = from_bytes, widened
         self.def_abstract_eval(shape)
-        self.def_impl(functools.partial(_run_eagerly, self))
-        jvp = jvp or functools.partial(_linear_jvp, self)
+        tracing.register_eager_call(self)
+        jvp = functools.partial(_with_tangents_placed, jvp or functools.partial(_linear_jvp, self))
         tracing.register_derivatives(
             self, jvp, transpose and functools.partial(_transpose, transpose)
         )
@@ -94,14 +95,13 @@ def like_input(y: ShapedArray, *_: ShapedArray, geometry: Geometry, **__: Any) -
     return y.update(shape=geometry.in_shape(y.shape))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _compiled(primitive: Pool, params: tuple[tuple[str, Any], ...], *args: jax.Array) -> Any:
-    return primitive.bind(*args, **dict(params))
-
-
-def _run_eagerly(primitive: Pool, *args: jax.Array, **params: Any) -> Any:
-    with jax.disable_jit(False):
-        return _compiled(primitive, tuple(params.items()), *args)
+def _with_tangents_placed(jvp: Rule, primals: Any, tangents: Any, **params: Any) -> Any:
+    """JAX lets a tangent be split otherwise than its primal, and a primitive's operands may not."""
+    placed = (
+        dx if tracing.is_zero(dx) else placement.like(dx, x)
+        for x, dx in zip(primals, tangents, strict=True)
+    )
+    return jvp(primals, tuple(placed), **params)
 
 
 def _linear_jvp(primitive: Pool, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:

@@ -11,6 +11,7 @@ from jaxpool import _tuning
 from jaxpool._backends import kernels
 from jaxpool._backends.choose import Choice, Runner, choose
 from jaxpool._backends.site import Site
+from jaxpool._backends.xla import fences
 from jaxpool._core.sharding import placement
 from jaxpool._geometry import Geometry, is_static
 from jaxpool._jax import program
@@ -83,12 +84,8 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
     if choice.runner is not Runner.XLA:
         return Kernel(choice.runner, primitive.name, primitive.call(**params), choice.reason)
 
-    def on_xla(x: jax.Array, *others: jax.Array) -> Any:
-        # XLA may merge the crop into our padding, and so bring cropped elements back.
-        x = jax.lax.optimization_barrier(x) if site.survey.may_follow_crop else x
-        return primitive.xla(x, *others, **params, style=choice.style)
-
-    return Xla(on_xla, choice.reason)
+    form = functools.partial(primitive.xla, **params, style=choice.style)
+    return Xla(functools.partial(fences.fenced, form, site.geometry, choice.style), choice.reason)
 
 
 def _is_too_narrow(site: Site) -> bool:

@@ -1,9 +1,11 @@
 """Lowering rules: where an operation is going to run, and how to emit a custom call."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax
+import jaxlib.version
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
@@ -13,23 +15,36 @@ from jaxpool._jax.tracing import Rule
 
 Context: TypeAlias = mlir.LoweringRuleContext
 
+# Whether XLA still has the faults that `_backends/xla/fences.py` describes.
+NEEDS_FENCES = jaxlib.version.__version_info__ < (0, 12, 2)
+
 
 def register_lowering(primitive: Primitive, rule: Rule) -> None:
     """Uncached, since a cached rule sees only placeholders for its operands, not their makers.
 
+    JAX calls that flag temporary. Without it, the survey finds no neighbours.
     One rule serves all platforms: JAX 0.10 cannot export uncached rules that differ among them.
     """
-    mlir.register_lowering(primitive, rule, cacheable=False)
+    has_flag = "cacheable" in inspect.signature(mlir.register_lowering).parameters
+    flags: dict[str, Any] = {"cacheable": False} if has_flag else {}
+    mlir.register_lowering(primitive, rule, **flags)
 
 
 def lower_traced(
     function: Rule, ctx: Context, operands: Sequence[ir.Value], multiple_results: bool
 ) -> Any:
-    return mlir.lower_fun(function, multiple_results)(ctx, *operands)
+    """The user's strictness is about the user's code, and a lowering is no part of that."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        return mlir.lower_fun(function, multiple_results)(ctx, *operands)
 
 
 def is_exporting(ctx: Context) -> bool:
     return ctx.module_context.lowering_parameters.for_export
+
+
+def may_be_partitioned(ctx: Context) -> bool:
+    """Whether XLA may split the operation among devices."""
+    return getattr(ctx.module_context.axis_context, "num_devices", None) != 1
 
 
 def platforms(ctx: Context) -> tuple[str, ...]:

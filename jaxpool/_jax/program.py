@@ -17,7 +17,6 @@ class Operation(NamedTuple):
     name: str  # such as "stablehlo.add"
     operand_shapes: list[tuple[int, ...]]
     element_type: str  # of its result, such as "f32"
-    crops: bool  # it is a pad with a negative edge
 
 
 def upstream(ctx: Context, value: Any, ends: Container[str]) -> Iterator[Operation]:
@@ -38,11 +37,7 @@ def upstream(ctx: Context, value: Any, ends: Container[str]) -> Iterator[Operati
             body = callee.regions[0].blocks[0].operations
             queue.append(body[len(body) - 1].operands[ir.OpResult(value).result_number])
         else:
-            edges = ("edge_padding_low", "edge_padding_high") if op.name == "stablehlo.pad" else ()
-            crops = any(edge < 0 for side in edges for edge in op.attributes[side])
-            yield Operation(
-                op.name, list(map(_shape, op.operands)), str(value.type.element_type), crops
-            )
+            yield Operation(op.name, list(map(_shape, op.operands)), str(value.type.element_type))
         if op.name not in ends:
             queue.extend(op.operands)
 

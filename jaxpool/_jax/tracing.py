@@ -1,15 +1,15 @@
 """Tracers, and the rules of derivatives, batching and the other transformations."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax._src import checkify
-from jax.experimental import jet
+from jax.experimental import jet, xla_metadata
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching
+from jax.interpreters import ad, batching, xla
 
 Rule: TypeAlias = Callable[..., Any]
 
@@ -18,6 +18,19 @@ Rule: TypeAlias = Callable[..., Any]
 inlined_jit: Any = functools.partial(
     jax.jit, inline=jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
 )
+
+
+def never_inlined(function: Rule) -> Rule:
+    """`function` as a call that XLA compiles apart, and so fuses with nothing around it."""
+
+    def call(*operands: jax.Array) -> Any:
+        with jax.disable_jit(False):
+            results, tree = jax.tree.flatten(jax.jit(function)(*operands))
+        # The mark goes to the operation that made the value.
+        results[0] = xla_metadata.set_xla_metadata(results[0], inlineable="false")
+        return jax.tree.unflatten(tree, results)
+
+    return call
 
 
 def known_scalar(value: Any) -> Any:
@@ -38,6 +51,11 @@ def known_scalar(value: Any) -> Any:
     with jax.ensure_compile_time_eval():
         typed = np.asarray(operand, step.invars[0].dtype)
         return known_scalar(step.primitive.bind(typed, **step.params))
+
+
+def register_eager_call(primitive: Primitive) -> None:
+    """As for JAX's own primitives, which `debug_nans` does not try to take apart any further."""
+    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
 
 
 def register_derivatives(primitive: Primitive, jvp: Rule, transpose: Rule | None) -> None:
@@ -83,7 +101,8 @@ def mapped_at(
 
 
 def register_taylor_series(primitive: Primitive, rule: Rule) -> None:
-    jet.jet_rules[primitive] = rule
+    with contextlib.suppress(AttributeError):  # JAX does not promise this table
+        jet.jet_rules[primitive] = rule
 
 
 def taylor_series_of(function: Any) -> Rule:
@@ -99,4 +118,7 @@ def is_in_jet(x: object) -> bool:
 
 
 def register_nan_check(primitive: Primitive) -> None:
-    checkify.error_checks[primitive] = functools.partial(checkify.nan_error_check, primitive)
+    with contextlib.suppress(ImportError, AttributeError):  # nor these
+        from jax._src import checkify
+
+        checkify.error_checks[primitive] = functools.partial(checkify.nan_error_check, primitive)

@@ -18,6 +18,7 @@ from programs import (
 
 import jaxpool
 from jaxpool._backends import choose, extension
+from jaxpool._backends.site import Site
 
 X = jax.ShapeDtypeStruct((2, 8, 6, 3), np.float32)
 
@@ -119,6 +120,39 @@ def test_an_unknown_instruction_set():
 def test_an_unbuilt_checkout_says_what_to_run():
     source = "import sys; sys.modules['jaxpool._cpu'] = None; import jaxpool"
     assert "run `make build`" in start_python(source).communicate()[1]
+
+
+WITHOUT_UNPROMISED_INTERFACES = """
+    import jax, numpy as np
+    from jax._src import checkify
+    from jax.experimental import jet
+    from jax.interpreters import mlir
+
+    del checkify.nan_error_check, jet.jet_rules
+    register = mlir.register_lowering
+    mlir.register_lowering = lambda primitive, rule: register(primitive, rule)
+
+    import jaxpool
+
+    x = np.ones((1, 4096, 2), np.float32)
+    x[0, 5, 0] = np.nan
+    pools = jaxpool.global_avg_pool, jaxpool.global_max_pool
+    print(*jax.jit(lambda x: [pool(jax.nn.relu(x), axes=1)[0] for pool in pools])(x))
+    print(jax.grad(lambda x: jaxpool.max_pool(x, 2, axes=0).sum())(np.float32([1, 3, 2])))
+"""
+
+
+def test_a_jax_without_the_interfaces_that_it_does_not_promise():
+    output = output_of(start_python(WITHOUT_UNPROMISED_INTERFACES))
+    assert output.splitlines() == ["[nan  1.] [nan  1.]", "[0. 2. 0.]"]
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_the_xla_backend_needs_no_survey_and_no_cuda_probe(platform, monkeypatch):
+    for owner, name in ((Site, "survey"), (Site, "device"), (extension, "cuda_obstacle")):
+        monkeypatch.delattr(owner, name)
+    calls = every_kernel("xla"), pool("xla", jaxpool.avg_pool, 3, padding="REFLECT", where=True)
+    assert not targets(lowered_for(platform, lambda x: [call(x) for call in calls], X))
 
 
 def test_importing_is_quiet_and_starts_no_backend():

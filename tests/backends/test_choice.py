@@ -8,8 +8,10 @@ from jax import lax
 from programs import assert_same, lowered_for, targets
 
 import jaxpool
+from jaxpool._jax import mlir
 
 X = jax.ShapeDtypeStruct((8, 32, 32, 32), np.float32)
+IN_THE_LIBRARY = ["native" if mlir.NEEDS_FENCES else "xla"]
 
 
 def conv(x, features=32, layout="NHWC"):
@@ -42,8 +44,8 @@ def backends(function, *args, platform="cpu"):
         (jaxpool.global_avg_pool, ["native"], ["native"]),
         (lambda x: halve(jax.nn.relu(x)), ["xla"], ["xla"]),
         (lambda x: halve(jax.nn.relu(x), backend="native"), ["native"], ["native"]),
-        (lambda x: halve(jax.jit(conv)(x)), ["xla"], ["xla"]),
-        (lambda x: jaxpool.global_avg_pool(x * x), ["xla"], ["xla"]),
+        (lambda x: halve(jax.jit(conv)(x)), IN_THE_LIBRARY, ["xla"]),
+        (lambda x: jaxpool.global_avg_pool(x * x), IN_THE_LIBRARY, ["xla"]),
         (lambda x: jaxpool.max_pool(jax.nn.relu(conv(x)), 3, 2), ["native"], ["xla"]),
         (lambda x: jaxpool.max_pool(jax.nn.relu(conv(x)), 7), ["native"], ["native"]),
         (lambda x: jaxpool.adaptive_avg_pool(conv(x), 5), ["native"], ["native"]),

@@ -86,7 +86,7 @@ def test_empty_windows_of_narrow_types_with_wide_offsets(backend, dtype):
 
     def pool(x):
         options = {"return_indices": True, "backend": backend}
-        return jaxpool.max_pool(x, 70_000, 70_000, [(70_000, 0)], **options)
+        return jaxpool.max_pool(x, (70_000,), 70_000, [(70_000, 0)], **options)
 
     values, indices = run(pool, x)
     lowest = {jnp.float8_e4m3fn: -448, jnp.bfloat16: -np.inf, np.int8: -128, np.uint16: 0}[dtype]
@@ -95,32 +95,45 @@ def test_empty_windows_of_narrow_types_with_wide_offsets(backend, dtype):
     assert indices.ravel().tolist() == [-1, 69_000]
 
 
-def test_a_crop_is_not_merged_into_the_padding(backend):
-    def pools(x):
-        def cropped(fill):
-            return jax.lax.pad(x, fill, ((0, 0, 1), (-1, 0, 0)))
+@pytest.mark.parametrize(
+    ("window", "stride"), [(2**20, 2**19), (2**20, 2**20), ((256, 256), (128, 128)), (1000, 999)]
+)
+def test_long_sums_are_accurate(window, stride):
+    def pool(x):
+        return jaxpool.avg_pool(x, window, stride, axes=range(x.ndim), backend="xla")
 
-        options = {"padding": ((1, 0),), "axes": 1, "backend": backend}
-        sums, maxima = jaxpool.sum_pool, jaxpool.max_pool
-        return [
-            pool(cropped(fill), window, **options)[0, 0]
-            for pool, fill in ((sums, 0.0), (maxima, -np.inf), (jax.jit(sums, **static), 0.0))
-            for window in (2, 40)
-        ]
+    x = np.full((512, 512) if isinstance(window, tuple) else 2**21, 0.1, np.float32)
+    np.testing.assert_allclose(jax.jit(pool)(x), x.flat[0], 1e-5)
 
-    static = {"static_argnums": 1, "static_argnames": ("padding", "axes", "backend")}
-    x = np.float32([[100] + [1] * 40])
-    assert jax.jit(pools)(x) == [1, 39, 1, 1, 1, 39]
+
+def test_a_long_sum_keeps_infinities_and_nan_in_their_windows():
+    x = np.ones(3000, np.float32)
+    x[[100, 1000, 1200, 2900]] = np.inf, -np.inf, np.inf, np.nan
+    found, expected = (jaxpool.sum_pool(x, 300, 7, axes=0, backend=b) for b in ("xla", "native"))
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("pool", [jaxpool.max_pool, jaxpool.sum_pool])
+@pytest.mark.parametrize(("window", "stride", "dilation"), [(1002, 1, 1), (5000, 3, 2)])
+def test_a_window_longer_than_its_series(pool, window, stride, dilation):
+    def results(backend):
+        options = {"dilation": dilation, "backend": backend}
+        return with_derivatives(lambda x: pool(x, (window,), stride, "CAUSAL", **options))
+
+    x = tied(8, 1000, 8)
+    executable = compiled(results("xla"), x)
+    assert executable.memory_analysis().temp_size_in_bytes < 12 * x.nbytes
+    assert_same(executable(x), run(results("native"), x))
 
 
 @pytest.mark.parametrize("size", [3, 41, 47, 55, 61, 82, 83, 97])
 def test_the_mean_of_ones_is_one(backend, size):
     def means(x):
-        options = {"count_include_pad": False, "backend": backend}
+        options = {"count_include_pad": False, "axes": 1, "backend": backend}
         return [
             jaxpool.avg_pool(x, size, 1, "SAME", **options),
             jaxpool.avg_pool(x, size, size, **options),
-            jaxpool.global_avg_pool(x[:, :size] * x[:, :size], backend=backend),
+            jaxpool.global_avg_pool(x[:, :size] * x[:, :size], axes=1, backend=backend),
         ]
 
     for mean in jax.jit(means)(np.ones((4, 3 * size, 64), np.float32)):

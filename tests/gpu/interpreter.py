@@ -52,9 +52,9 @@ _xla = choose._xla
 site.Site.platforms = ("cuda",)
 
 
-def _xla_on_cpu(facts, reason):
+def _xla_on_cpu(*args, **options):
     with mock.patch.object(site.Site, "platforms", ("cpu",)):
-        return _xla(facts, reason)
+        return _xla(*args, **options)
 
 
 choose._xla = _xla_on_cpu

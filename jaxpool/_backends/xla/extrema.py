@@ -1,8 +1,8 @@
 """Maxima and minima in `lax`, and their offsets.
 
-XLA's CPU library drops NaN from `lax.max`, elementwise or in a reduction, wherever it takes one
-over. So this compares and selects, which the library leaves alone, or else carries the NaN beside
-the maximum.
+A maximum over devices may drop NaN. So does the CPU library of older releases, wherever it takes
+`lax.max` over. This therefore compares and selects, which the library leaves alone, or else
+carries the NaN beside the maximum.
 """
 
 import functools
@@ -26,10 +26,12 @@ _EXACT_IN_FLOAT32 = 2**24
 def extremum(
     x: jax.Array, *, geometry: Geometry, minimum: bool, activation: str | None, style: Style
 ) -> jax.Array:
-    is_at_risk = jnp.issubdtype(x.dtype, jnp.floating) and _library_may_run(geometry)
-    may_drop_nan = style.may_drop_nan and is_at_risk
+    # XLA turns a lone window into a reduction, which it finishes across devices.
+    spans_devices = style.may_be_split and any(axis.out == 1 for axis in geometry.axes)
+    is_at_risk = spans_devices or (style.may_drop_nan and _library_may_run(geometry))
+    may_drop_nan = is_at_risk and jnp.issubdtype(x.dtype, jnp.floating)
     is_tiny = is_static(x.size) and x.size <= _tuning.MAX_TINY_ELEMENTS
-    if may_drop_nan and is_tiny and not style.is_exported:
+    if may_drop_nan and is_tiny and not (style.is_exported or style.may_be_split):
         better = functools.partial(_better, minimum=minimum)
         y = reductions.reduce(x, reductions.worst(x.dtype, minimum), better, geometry)
     elif reductions.should_unroll(x, geometry, style):

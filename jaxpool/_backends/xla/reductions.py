@@ -61,11 +61,13 @@ def is_unrollable(geometry: Geometry) -> bool:
     return is_simple and geometry.taps <= _tuning.MAX_UNROLLED_TAPS
 
 
-def should_unroll(x: jax.Array, geometry: Geometry, style: Style) -> bool:
+def should_unroll(like: Any, geometry: Geometry, style: Style) -> bool:
+    """`like` has the shape of the pool's input or of its output."""
     if not (style.unrolls and is_unrollable(geometry)):
         return False
     is_padded = any(axis.pad_low > 0 or axis.overhang > 0 for axis in geometry.axes)
-    return not is_padded or (is_static(x.size) and x.size <= _tuning.MAX_PADDED_COPY)
+    size = math.prod(geometry.in_shape(like.shape))
+    return not is_padded or (is_static(size) and size <= _tuning.MAX_PADDED_COPY)
 
 
 def takes_one_pass(geometry: Geometry) -> bool:
@@ -102,12 +104,47 @@ def _reduce_whole_axes(operands: Any, fills: Any, combine: Combine, dims: tuple[
 
 def reduce_runs(operands: Any, fills: Any, combine: Combine, dim: int, runs: tables.Runs) -> Any:
     """Combines the elements of each run. The filler, one past the end, stands for `fills`."""
+    size, rows = jax.tree.leaves(operands)[0].shape[dim], runs.first.shape[0]
+    is_known = is_static(size, rows, runs.longest, runs.step)
+    if is_known and rows * runs.longest > _tuning.MAX_GATHERED_WINDOWS * (size + rows):
+        return _reduce_runs_by_doubling(operands, fills, combine, dim, runs)
     table = runs.table()
 
     def take(x: jax.Array, fill: Any) -> jax.Array:
         return jnp.take(shifted(x, fill, dim, 0, x.shape[dim] + 1), table, dim, mode="clip")
 
     return lax.reduce(jax.tree.map(take, operands, fills), fills, combine, (dim + 1,))
+
+
+def _reduce_runs_by_doubling(
+    operands: Any, fills: Any, combine: Combine, dim: int, runs: tables.Runs
+) -> Any:
+    """Takes a piece of each run for each bit of its length, so no table of elements is stored.
+
+    At step `bit`, `pieces` holds the result of the `2 ** bit` elements from each position on.
+    """
+    x = jax.tree.leaves(operands)[0]
+    first, length = (jnp.asarray(column, np.int32) for column in runs[:2])
+    size, step = x.shape[dim], min(runs.step, x.shape[dim])
+
+    def take(arrays: Any, positions: jax.Array) -> Any:
+        is_inside = tables.along(positions < size, dim, x.ndim)
+        return jax.tree.map(
+            lambda a, fill: jnp.where(is_inside, jnp.take(a, positions, dim, mode="clip"), fill),
+            arrays,
+            fills,
+        )
+
+    def double(bit: jax.Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        pieces, results = state
+        count = 1 << bit
+        starts = jnp.where(length & count, first + (length & (count - 1)) * step, size)
+        later = jnp.minimum(lax.iota(np.int32, size), size - count * step) + count * step
+        return combine(pieces, take(pieces, later)), combine(results, take(pieces, starts))
+
+    nothing = take(operands, jnp.full_like(first, size))
+    steps = np.int32(int(runs.longest).bit_length())
+    return lax.fori_loop(np.int32(0), steps, double, (operands, nothing))[1]
 
 
 def shifted(x: jax.Array, fill: Any, dim: int, by: Size, size: Size) -> jax.Array:

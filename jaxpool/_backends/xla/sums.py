@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,9 @@ from jaxpool._backends.xla.reductions import accumulator_dtype, shifted
 from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps, ceil_div, is_static
 
+# XLA adds a window's elements one after another, which is within 8e-6 up to this many.
+_MAX_PLAIN_TERMS = 256
+
 
 def windowed_sum(
     x: jax.Array, *, geometry: Geometry, divisor: Divisor, activation: str | None, style: Style
@@ -27,7 +31,34 @@ def _add_up(x: jax.Array, geometry: Geometry, style: Style) -> jax.Array:
     zero = np.zeros((), x.dtype)
     if reductions.should_unroll(x, geometry, style):
         return functools.reduce(lax.add, reductions.unrolled_taps(x, zero, geometry))
-    return reductions.reduce(x, zero, lax.add, geometry)
+    is_long = is_static(geometry.taps) and geometry.taps > _MAX_PLAIN_TERMS
+    if geometry.is_global or not is_long or not jnp.issubdtype(x.dtype, jnp.floating):
+        return reductions.reduce(x, zero, lax.add, geometry)
+    for dim, axis in reversed(geometry.by_dim):
+        x = _add_up_axis(x, dim, axis)
+    return x
+
+
+def _add_up_axis(x: jax.Array, dim: int, axis: Axis) -> jax.Array:
+    """A long window goes to a reduction, which XLA makes a tree, or else carries its error."""
+    zero = np.zeros((), x.dtype)
+    if axis.window <= _MAX_PLAIN_TERMS or axis.is_global or not reductions.slides(axis):
+        return reductions.reduce_axis(x, zero, lax.add, dim, axis)
+    if axis.tiles and is_static(*axis.fields):
+        x, axis = reductions.without_crop(x, dim, axis)
+        shape = (*x.shape[:dim], axis.out, axis.window, *x.shape[dim + 1 :])
+        return shifted(x, zero, dim, axis.pad_low, axis.span).reshape(shape).sum(dim + 1)
+    return reductions.slide((x, jnp.zeros_like(x)), (zero, zero), _add_pairs, {dim: axis})[0]
+
+
+def _add_pairs(a: Sequence[jax.Array], b: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    """Each is a rounded sum and what the rounding lost (Knuth's two-sum)."""
+    rounded = a[0] + b[0]
+    from_b = rounded - a[0]
+    lost = (a[0] - (rounded - from_b)) + (b[0] - from_b) + (a[1] + b[1])
+    total = rounded + lost
+    is_finite = lax.is_finite(total)
+    return lax.select(is_finite, total, rounded), jnp.where(is_finite, lost - (total - rounded), 0)
 
 
 def _divide(y: jax.Array, geometry: Geometry, divisor: Divisor, style: Style) -> jax.Array:

@@ -35,6 +35,14 @@ def require_summed(function: str, x: jax.Array) -> None:
         )
 
 
+def like(x: jax.Array, model: jax.Array) -> jax.Array:
+    """`x`, split as `model` is."""
+    own, wanted = (jax.typeof(each).sharding for each in (x, model))
+    if meshes.partitions(own) == meshes.partitions(wanted):
+        return x
+    return jax.reshard(x, own.update(spec=wanted.spec) if wanted.mesh.empty else wanted)
+
+
 def alike(y: jax.Array, indices: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Both arrays, split and varying in the same way."""
     split = next((aval.sharding for aval in map(jax.typeof, (y, indices)) if is_split(aval)), None)
