@@ -24,6 +24,8 @@ from jaxpool._core.entry import entry_point
 from jaxpool._core.windows import pools
 from jaxpool._geometry import Divisor, Geometry, Taps
 
+_SMALL_EXPONENT = 1 / 16
+
 
 def gem_pool(
     inputs: ArrayLike,
@@ -45,8 +47,8 @@ def gem_pool(
         p: A finite number other than 0, or an array of them that broadcasts to the result, such as
             one for each channel. It may be traced, and has a gradient.
         eps: The least value that an element is taken to have.
-        axes: The pooled axes. By default, all but the first and the last: of an unbatched image,
-            or under `vmap`, that is the width alone, so pass `axes=(-3, -2)` there.
+        axes: The pooled axes. By default, all but the first and the last. An array of three axes
+            needs it: 1 for a batch of sequences, and `(0, 1)` for one image.
         keepdims: Whether the pooled axes stay, with size 1.
         where: Which elements are valid; it broadcasts to `inputs`. With none, the result is 0.
         backend: "auto", "native" or "xla".
@@ -105,16 +107,19 @@ class _Means:
 def _compiled(means: _Means, eps: float, keepdims: bool) -> Callable[..., jax.Array]:
     dropped = () if keepdims else means.geometry.dims
 
-    def gem_pool(x: jax.Array, p: jax.Array, mask: jax.Array | None) -> jax.Array:
+    def gem_pool(x: jax.Array, p: ArrayLike, mask: jax.Array | None) -> jax.Array:
         sizes = enumerate(means.geometry.out_shape(x.shape))
         shape = tuple(size for dim, size in sizes if dim not in dropped)
-        p = Arguments("gem_pool").broadcastable("p", p, shape, "the result")
+        p = Arguments("gem_pool").broadcastable("p", jnp.asarray(p), shape, "the result")
         x = pools.promoted(x, jnp.mean)
         with jax.named_scope("gem_pool"):
             wide = x.astype(accumulator_dtype(x.dtype))
             if mask is not None:
                 wide = jnp.where(mask, wide, 1)
             p = jnp.expand_dims(p, dropped).astype(wide.dtype)
+            # Nearer to 0 the result no longer changes, and products with `p` would underflow.
+            least = jnp.finfo(p.dtype).eps ** 3
+            p += lax.stop_gradient(jnp.where(jnp.abs(p) < least, jnp.copysign(least, p), 0))
             y = _gem(means, jnp.maximum(wide, eps), p, mask)
             return jnp.squeeze(y.astype(x.dtype), dropped)
 
@@ -136,17 +141,40 @@ _log_ratio.defjvps(lambda dx, _, x, scale: dx / jnp.where(x > 0, x, math.inf), N
 def _in_logs(means: _Means, x: jax.Array, p: jax.Array, mask: Any) -> tuple[jax.Array, jax.Array]:
     """The result, and `log(x / result)`."""
     scale = means.dominant(x, p, mask)
-    # Where a zero, an infinity or a NaN dominates, that is the result.
+    limit = jnp.finfo(x.dtype).max ** 0.45  # so that a weight of 0 cancels it, and its square
+    # Where a zero, an infinity or a NaN dominates, that is the result, and the rest have no weight.
     is_settled = ~((scale > 0) & (scale < math.inf))
     logs = _log_ratio(jnp.where(is_settled, 1, x), jnp.where(is_settled, 1, scale))
+    logs = jnp.where(is_settled & (x != scale), jnp.where(p < 0, limit, -limit), logs)
     if mask is not None:
         logs = jnp.where(mask, logs, 0)
         scale = jnp.where(mask.any(means.geometry.dims, keepdims=True), scale, 0)
-    limit = jnp.finfo(x.dtype).max ** 0.5  # finite, so that a weight of 0 cancels it
     logs = jnp.clip(logs, -limit, limit)
-    excess = jnp.log(jnp.where(is_settled, 1, means.mean(jnp.exp(p * logs), mask))) / p
-    half = jnp.exp(excess / 2)
+    # Powers so near 1 would be rounded to it, so their distances from it are averaged.
+    is_small = jnp.abs(p) < _SMALL_EXPONENT
+    mean = means.mean(jnp.where(is_small, jnp.expm1(p * logs), jnp.exp(p * logs)), mask)
+    whole = jnp.where(is_small, 1 + mean, mean)
+    is_empty = ~(whole > 0)
+    log_mean = jnp.where(
+        is_small, jnp.log1p(jnp.where(is_empty, 0, mean)), jnp.log(jnp.where(is_empty, 1, whole))
+    )
+    excess = log_mean / p
+    half = jnp.exp(jnp.where(is_settled, 0, excess) / 2)
     return lax.optimization_barrier(scale * half) * half, logs - excess
+
+
+def _slope_terms(logs: jax.Array, p: jax.Array) -> jax.Array:
+    """`(t * exp(t) - expm1(t)) / p ** 2` at `t = p * logs`.
+
+    Its mean is the slope of `log(y)` in `p`. The mean of `expm1(t)` is 0, and taking it off
+    leaves no negative terms to cancel.
+    """
+    t = p * logs
+    is_near = jnp.abs(t) < 0.5
+    near, series = jnp.where(is_near, t, 0), jnp.zeros_like(t)
+    for n in range(jnp.finfo(t.dtype).nmant // 4 + 4, 1, -1):
+        series = series * near + (n - 1) / math.factorial(n)
+    return jnp.where(is_near, series * logs**2, ((t - 1) * jnp.exp(t) + 1) / p / p)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -161,5 +189,6 @@ def _gem_jvp(means: _Means, primals: Any, tangents: Any) -> tuple[jax.Array, jax
     (x, p, mask), (dx, dp, _) = primals, tangents
     y, logs = _in_logs(means, x, p, mask)
     slopes = jnp.where(x > 0, jnp.exp((p - 1) * logs), 0)
-    by_exponent = means.mean(jnp.exp(p * logs) * logs, mask) / p
-    return y, means.mean(slopes * dx, mask) + y * (by_exponent * dp)
+    slopes = jnp.where(jnp.isnan(y), y, slopes)
+    by_exponent = jnp.where(jnp.isinf(y), 0, y) * means.mean(_slope_terms(logs, p), mask)
+    return y, means.mean(slopes * dx, mask) + by_exponent * dp

@@ -31,7 +31,7 @@ def formula(x, p, mask, eps):
 def value_and_gradients(backend, x, p, **options):
     def differentiate(x, p):
         y, pull_back = jax.vjp(
-            functools.partial(jaxpool.gem_pool, backend=backend, **options), x, p
+            functools.partial(jaxpool.gem_pool, axes=1, backend=backend, **options), x, p
         )
         return y, *pull_back(jnp.ones_like(y))
 
@@ -69,15 +69,29 @@ def test_zeros_infinities_and_nothing_valid(backend):
     p = np.full((5, 1), 2, np.float32)
     y, by_x, by_p = value_and_gradients(backend, x, p, eps=0, where=mask)
     np.testing.assert_allclose(y[:, 0], [0, 2**0.5, np.inf, np.nan, 0], rtol=1e-6)
-    np.testing.assert_allclose(by_x[[0, 1, 4], :, 0], [[0, 0], [0, 0.5**0.5], [0, 0]], rtol=1e-6)
-    assert by_p[0] == by_p[4] == 0 < by_p[1] < np.inf
+    root, nan = 0.5**0.5, np.nan
+    slopes = [[0, 0], [0, root], [root, 0], [nan, nan], [0, 0]]
+    np.testing.assert_allclose(by_x[..., 0], slopes, rtol=1e-6)
+    assert by_p[0] == by_p[2] == by_p[4] == 0 < by_p[1] < np.inf and np.isnan(by_p[3])
+
+
+def test_exponents_near_zero(backend):
+    """Against the series about the geometric mean, or further out the formula in float64."""
+    p = np.float32([1e-42, 1e-30, 1e-8, -1e-8, 1e-4, -1e-3, 0.01, 0.06, 0.07, -0.3])[None]
+    x = np.broadcast_to(np.float32([1, 2, 4, 8])[None, :, None], (1, 4, p.size))
+    logs, is_tiny = np.log([1, 2, 4, 8]), np.abs(p) < 1e-6
+    geometric = np.exp(logs.mean())
+    limits = geometric, geometric / x / 4, geometric * logs.var() / 2
+    exact = formula(x, np.where(is_tiny, 1, p)[:, None], True, 0)
+    for ours, near, far in zip(value_and_gradients(backend, x, p), limits, exact, strict=True):
+        np.testing.assert_allclose(ours, np.where(is_tiny, near, far), rtol=1e-5)
 
 
 def test_second_derivatives():
     x, mask = np.random.default_rng(0).uniform(0.1, 2, (1, 4, 2)), np.array([[1], [0], [1], [1]])
 
     def ours(x, p):
-        return jaxpool.gem_pool(x, p, where=mask).sum()
+        return jaxpool.gem_pool(x, p, axes=1, where=mask).sum()
 
     def plain(x, p):
         return (jnp.mean(x**p, 1, where=mask > 0) ** (1 / p)).sum()
@@ -113,4 +127,4 @@ def test_shapes_and_dtypes():
 )
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises((ValueError, TypeError), match=f"gem_pool: .*{message}"):
-        jaxpool.gem_pool(np.ones((2, 4, 3)), **arguments)
+        jaxpool.gem_pool(np.ones((2, 4, 3)), axes=1, **arguments)
