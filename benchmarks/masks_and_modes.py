@@ -61,9 +61,9 @@ def _with_lax(
     count = window ** len(axes)
     if where is None:
         return lax.reduce_window(x, 0.0, lax.add, *windows) / count
-    missing = lax.reduce_window((~where).astype(x.dtype), 0.0, lax.add, *windows)
+    counts = lax.reduce_window(where.astype(x.dtype), 0.0, lax.add, *windows)
     sums = lax.reduce_window(jnp.where(where, x, 0), 0.0, lax.add, *windows)
-    return sums / jnp.maximum(count - missing, 1)
+    return sums / jnp.maximum(counts, 1)
 
 
 def jitted(pool: Callable[..., Any], backward: bool, x: jax.Array, **traced: Any) -> Contender:

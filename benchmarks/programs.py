@@ -21,13 +21,16 @@ class Pools(NamedTuple):
     global_avg: Callable[[jax.Array], jax.Array]
 
 
-def _spatial(reduce: Callable[..., jax.Array]) -> Callable[[jax.Array], jax.Array]:
-    return lambda x: reduce(x, tuple(range(1, x.ndim - 1)))
+def _spatial(reduce: Callable[..., jax.Array], keyword: str) -> Callable[[jax.Array], jax.Array]:
+    return lambda x: reduce(x, **{keyword: tuple(range(1, x.ndim - 1))})
 
 
-FLAX = Pools(nn.max_pool, nn.avg_pool, _spatial(jnp.max), _spatial(jnp.mean))
+FLAX = Pools(nn.max_pool, nn.avg_pool, _spatial(jnp.max, "axis"), _spatial(jnp.mean, "axis"))
 JAXPOOL = Pools(
-    jaxpool.max_pool, jaxpool.avg_pool, jaxpool.global_max_pool, jaxpool.global_avg_pool
+    jaxpool.max_pool,
+    jaxpool.avg_pool,
+    _spatial(jaxpool.global_max_pool, "axes"),
+    _spatial(jaxpool.global_avg_pool, "axes"),
 )
 
 Body = Callable[["Model", jax.Array], jax.Array]

@@ -16,7 +16,7 @@ from jaxpool._api.sliding import avg_pool, max_pool, min_pool, sum_pool
 from jaxpool._api.unpool import max_unpool
 from jaxpool._explain import explain
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "adaptive_avg_pool",

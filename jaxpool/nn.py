@@ -16,7 +16,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._api import adaptive, fractional, gem, lp, regions, sliding, unpool
-from jaxpool._api.arguments import Arguments, OutputSizes, Padding, PaddingMode, Sizes, is_sequence
+from jaxpool._api.arguments import (
+    AS_STORED,
+    Arguments,
+    OutputSizes,
+    Padding,
+    PaddingMode,
+    Sizes,
+    is_sequence,
+)
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -37,6 +45,8 @@ __all__ = [
 ]
 
 _Class = TypeVar("_Class", bound=type)
+
+_PICKLE_FORMAT = 3  # the first two had no number
 
 
 @dataclass_transform(frozen_default=True)
@@ -64,6 +74,18 @@ class _Layer:
         self._arguments(type(self).__name__).check_without_input(vars(self))
         for name, value in vars(self).items():
             object.__setattr__(self, name, _hashable(value))
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.axes is AS_STORED:  # goes back as it came, so that no pickle names a private class
+            return vars(self) | {"axes": None}
+        return vars(self) | {"format": _PICKLE_FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        sizes = (state.get(name) for name in ("window_shape", "output_shape"))
+        is_open = self.axes is None and not any(map(is_sequence, sizes))
+        if vars(self).pop("format", 2) < 3 and is_open and not isinstance(self, _OnRegions):
+            vars(self)["axes"] = AS_STORED
 
 
 @_layer
@@ -113,7 +135,7 @@ class AvgPool(_Sliding):
 
     _function = sliding.avg_pool
 
-    count_include_pad: bool = True
+    count_include_pad: bool | None = None
     _: KW_ONLY
     divisor_override: float | None = None
     activation: str | None = None

@@ -57,10 +57,10 @@ def adaptive_max_pool(
         inputs: The array to pool, by default `[batch..., spatial..., channels]`.
         output_shape: The size of the pooled axes: an integer, or one per axis. None keeps an axis.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(output_shape)` axes
-            before the last. With an integer `output_shape`, all but the first and the last: of an
-            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+            before the last. With an integer `output_shape`, all but the first and the last.
+            That would be a guess for an array of three axes, which is an error.
         return_indices: Whether to return where each winner lies, too.
-        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
+        where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -92,9 +92,9 @@ def adaptive_avg_pool(
         inputs: The array to pool, by default `[batch..., spatial..., channels]`.
         output_shape: The size of the pooled axes: an integer, or one per axis. None keeps an axis.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(output_shape)` axes
-            before the last. With an integer `output_shape`, all but the first and the last: of an
-            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
-        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
+            before the last. With an integer `output_shape`, all but the first and the last.
+            That would be a guess for an array of three axes, which is an error.
+        where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -122,10 +122,10 @@ def global_max_pool(
 
     Args:
         inputs: The array to pool, by default `[batch, spatial..., channels]`.
-        axes: The pooled axes. By default, all but the first and the last: of an unbatched image,
-            or under `vmap`, that is the width alone, so pass `axes=(-3, -2)` there.
+        axes: The pooled axes. By default, all but the first and the last. An array of three axes
+            needs it: 1 for a batch of sequences, and `(0, 1)` for one image.
         keepdims: Whether the pooled axes stay, with size 1.
-        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
+        where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -150,10 +150,10 @@ def global_avg_pool(
 
     Args:
         inputs: The array to pool, by default `[batch, spatial..., channels]`.
-        axes: The pooled axes. By default, all but the first and the last: of an unbatched image,
-            or under `vmap`, that is the width alone, so pass `axes=(-3, -2)` there.
+        axes: The pooled axes. By default, all but the first and the last. An array of three axes
+            needs it: 1 for a batch of sequences, and `(0, 1)` for one image.
         keepdims: Whether the pooled axes stay, with size 1.
-        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
+        where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -163,7 +163,7 @@ def global_avg_pool(
         >>> image = jnp.ones((7, 5, 3))
         >>> jaxpool.global_avg_pool(image, axes=(-3, -2)).shape
         (3,)
-        >>> jaxpool.global_avg_pool(image).shape  # taken for a batch of 7 sequences
+        >>> jaxpool.global_avg_pool(image, axes=1).shape  # as a batch of 7 sequences
         (7, 3)
     """
     return _average("global_avg_pool", inputs, where, 1, axes, keepdims, backend)

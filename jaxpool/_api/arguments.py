@@ -1,6 +1,7 @@
 """Arguments as people type them, checked and turned into a `Geometry`."""
 
 import dataclasses
+import enum
 import math
 import numbers
 import operator
@@ -24,9 +25,18 @@ PaddingMode: TypeAlias = str | Sequence[str]
 WithIndices: TypeAlias = tuple[jax.Array, jax.Array]
 
 _MAX_ELEMENTS = 2**48  # beyond any memory, and well short of the overflow at which XLA aborts
+_FREE_PADDED_COPY, _MAX_GROWTH = 2**26, 64
 _PADDINGS = ("VALID", "SAME", "SAME_LOWER")
 _IMPLIED_MODES = {"CIRCULAR": "wrap", "REFLECT": "reflect"}
 _FLAX_PADDINGS = (*_PADDINGS, "CAUSAL", *_IMPLIED_MODES)
+
+
+class _Stored(enum.Enum):
+    AXES = "all between the first and the last"
+
+
+# The `axes` of a layer that was pickled while an array of three axes was taken for sequences.
+AS_STORED: Any = _Stored.AXES
 
 
 class Options(TypedDict, total=False):
@@ -205,7 +215,11 @@ class Arguments:
     def mask(self, where: Any, shape: Shape) -> jax.Array | None:
         if where is None:
             return None
-        return self.broadcastable("where", self.array("where", where).astype(bool), shape, "inputs")
+        mask = self.array("where", where)
+        if jnp.issubdtype(mask.dtype, jnp.inexact):
+            accepts = "bool or integers (of weights, pass `w > 0`; of an additive mask, `m == 0`)"
+            self.reject("where", mask.dtype, accepts, TypeError)
+        return self.broadcastable("where", mask.astype(bool), shape, "inputs")
 
     def floor(self, value: Any) -> float:
         if not 0 <= (eps := self.number("eps", value)) < math.inf:
@@ -218,13 +232,15 @@ class Arguments:
         By default, the length of `sizes`, the argument called `name`, says how many there are.
         """
         rank = len(shape)
-        if axes is not None:
+        if axes is not None and axes is not AS_STORED:
             dims = self._named_dims(axes, shape)
         elif is_sequence(sizes):
             if len(sizes) >= rank:
                 accepts = f"shorter than the input's shape {shape}, whose last axis is the channels"
                 self.reject(name, sizes, accepts + " unless `axes` says otherwise")
             dims = tuple(range(rank - 1 - len(sizes), rank - 1))
+        elif rank == 3 and axes is None:
+            self._reject_three_axes(shape, name, sizes)
         elif rank >= 3:
             dims = tuple(range(1, rank - 1))
         else:
@@ -233,6 +249,16 @@ class Arguments:
         if any(is_static(shape[dim]) and shape[dim] >= SIZE_LIMIT for dim in dims):
             self.reject("inputs", shape, "of a size below 2^31 along each pooled axis")
         return dims
+
+    def _reject_three_axes(self, shape: Shape, name: str, size: Any) -> NoReturn:
+        by_size = f"{name}={(size,)}", f"{name}={(size, size)}"
+        by_axes = "axes=1", "axes=(0, 1)"
+        ways = [by_axes] * (self.function != "pool") + [by_size] * bool(name)
+        sequences, image = (" or ".join(each) for each in zip(*ways, strict=True))
+        raise ValueError(
+            f"{self.function}: an input of shape {shape} may be a batch of sequences or one image, "
+            f"as under vmap. For sequences, pass {sequences}; for an image, {image}"
+        )
 
     def _named_dims(self, axes: Any, shape: Shape) -> tuple[int, ...]:
         rank = len(shape)
@@ -297,12 +323,13 @@ class Arguments:
         geometry = Geometry.of(dims, pooled)
         self.check_allocatable("padding", padding, geometry.out_shape(shape))
         if geometry.has_modes:
-            self.check_allocatable("padding", padding, geometry.padded.in_shape(shape))
+            self.check_paddable(padding, geometry, shape, geometry.padded.in_shape(shape))
         return geometry
 
     def bins(self, shape: Shape, output_shape: Any, axes: Any) -> Geometry:
         """The geometry of adaptive bins over an array of `shape`."""
-        dims = self.dims(axes, shape, "output_shape", output_shape)
+        is_adaptive = self.function.startswith("adaptive")  # a global pool has no `output_shape`
+        dims = self.dims(axes, shape, "output_shape" if is_adaptive else "", output_shape)
         sizes = tuple(shape[dim] for dim in dims)
         if 0 in sizes:
             accepts = f"non-empty along the pooled axis {dims[sizes.index(0)]}"
@@ -319,7 +346,10 @@ class Arguments:
         for name, value in arguments.items():
             entries = count if count is not None else len(value) if is_sequence(value) else 1
             match name, value:
-                case "axes" | "strides" | "divisor_override", None:
+                case (
+                    "axes" | "strides" | "count_include_pad" | "divisor_override",
+                    None | _Stored(),
+                ):
                     pass
                 case "axes", _:
                     for axis in value if is_sequence(value) else [value]:
@@ -346,6 +376,16 @@ class Arguments:
     def check_allocatable(self, name: str, value: Any, result: Shape) -> None:
         if is_static(*result) and math.prod(result) > _MAX_ELEMENTS:
             self.reject(name, value, f"small enough for the result, of shape {result}, to exist")
+
+    def check_paddable(self, padding: Any, geometry: Geometry, shape: Shape, padded: Shape) -> None:
+        """For a pool that may have to store a `padded` copy of its input."""
+        sizes = [math.prod(each) for each in (padded, shape, geometry.out_shape(shape))]
+        if is_static(*sizes) and sizes[0] > max(_FREE_PADDED_COPY, _MAX_GROWTH * max(sizes[1:])):
+            accepts = (
+                f"such that the padded input, of shape {padded}, holds at most 2^26 elements, or "
+                f"{_MAX_GROWTH} times as many as the input or the result"
+            )
+            self.reject("padding", padding, accepts)
 
     def check_indexable(self, name: str, value: Any, sizes: Sequence[Size]) -> None:
         pixels = math.prod(sizes)

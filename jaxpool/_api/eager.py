@@ -1,5 +1,6 @@
 """Keeps calls outside `jit` cheap: reading a pool's arguments takes longer than most pools do."""
 
+import enum
 import functools
 import os
 from collections.abc import Callable
@@ -34,7 +35,7 @@ def remembered(read: Callable[..., _Read]) -> Callable[..., _Read]:
             pass
         result = read(Arguments(function), x, *arguments)
         if all(
-            isinstance(leaf, int | float | str | range | np.number)
+            isinstance(leaf, int | float | str | range | np.number | enum.Enum)
             for leaf in jax.tree.leaves(arguments)
         ):
             if len(results) >= MAX_REMEMBERED:

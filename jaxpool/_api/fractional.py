@@ -68,8 +68,8 @@ def fractional_max_pool(
             `in - window + 1`.
         key: A `jax.random` key, from which one sample is drawn per plane and pooled axis.
         axes: The pooled axes. By default, as many before the last as either shape has entries.
-            With two integers, all but the first and the last: of an unbatched image, or under
-            `vmap`, that is the width alone, so pass a tuple there.
+            With two integers, all but the first and the last. That would be a guess for an array
+            of three axes, which is an error.
         return_indices: Whether to return where each winner lies, too.
         backend: "auto", "native" or "xla".
 

@@ -42,11 +42,11 @@ def lp_pool(
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
-            before the last. With an integer `window_shape`, all but the first and the last: of an
-            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+            before the last. With an integer `window_shape`, all but the first and the last.
+            That would be a guess for an array of three axes, which is an error.
         padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
             All but the first pad with real elements, as `jnp.pad` does.
-        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
+        where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
         backend: "auto", "native" or "xla".
 
     Returns:
@@ -69,10 +69,13 @@ def _read(
     backend: str,
     is_in_jet: bool,
 ) -> eager.Compiled:
+    geometry = check.windows(check.array("inputs", x).shape, *options)
+    for shape in norms.padded_shapes(x.shape, geometry, check.exponent(p)):
+        check.check_paddable(options[2], geometry, x.shape, shape)
     return eager.compiled(
         _lp_pool,
         function=check.function,
-        geometry=check.windows(check.array("inputs", x).shape, *options),
+        geometry=geometry,
         backend=check.backend_without_cudnn(backend),
         p=check.exponent(p),
         is_in_jet=is_in_jet,

@@ -80,8 +80,8 @@ def pool(
     """`flax.linen.pool`: any reduction of each window, through `jaxpool.reduce_window`.
 
     The pooled axes are the `len(window_shape)` before the last. With an integer `window_shape`,
-    they are all but the first and the last: of an unbatched image, or under `vmap`, that is the
-    width alone, so pass a tuple there.
+    they are all but the first and the last. That would be a guess for an array of three axes, which
+    is an error.
 
     Args:
         inputs: The array to pool, `[batch..., spatial..., channels]`.

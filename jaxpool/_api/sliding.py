@@ -78,13 +78,13 @@ def max_pool(
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
-            before the last. With an integer `window_shape`, all but the first and the last: of an
-            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+            before the last. With an integer `window_shape`, all but the first and the last.
+            That would be a guess for an array of three axes, which is an error.
         return_indices: Whether to return where each winner lies, too.
         activation: None, "relu" or "relu6", applied to the result.
         padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
             All but the first pad with real elements, as `jnp.pad` does.
-        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
+        where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -161,13 +161,13 @@ def min_pool(
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
-            before the last. With an integer `window_shape`, all but the first and the last: of an
-            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+            before the last. With an integer `window_shape`, all but the first and the last.
+            That would be a guess for an array of three axes, which is an error.
         return_indices: Whether to return where each winner lies, too.
         activation: None, "relu" or "relu6", applied to the result.
         padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
             All but the first pad with real elements, as `jnp.pad` does.
-        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
+        where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -187,7 +187,7 @@ def avg_pool(
     window_shape: Sizes,
     strides: Sizes | None = None,
     padding: Padding = "VALID",
-    count_include_pad: bool = True,
+    count_include_pad: bool | None = None,
     *,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
@@ -206,18 +206,18 @@ def avg_pool(
         strides: The distance between windows. None is 1.
         padding: "VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR", "REFLECT", an integer, or per
             axis an integer or a `(low, high)` pair. Negative padding crops.
-        count_include_pad: Whether the divisor counts padding. It never counts the overhang that
-            `ceil_mode` adds.
+        count_include_pad: Whether the divisor counts padding. Left out, it does, as in Flax,
+            except with `where` or "CAUSAL". It never counts the overhang of `ceil_mode`.
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         divisor_override: A divisor for every window: any number but 0.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
-            before the last. With an integer `window_shape`, all but the first and the last: of an
-            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+            before the last. With an integer `window_shape`, all but the first and the last.
+            That would be a guess for an array of three axes, which is an error.
         activation: None, "relu" or "relu6", applied to the result.
         padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
             All but the first pad with real elements, as `jnp.pad` does.
-        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
+        where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -231,15 +231,11 @@ def avg_pool(
         Array([2., 3., 5., 6.], dtype=float32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    return _sum(
-        "avg_pool",
-        inputs,
-        where,
-        windows,
-        (count_include_pad, divisor_override),
-        activation,
-        backend,
-    )
+    if count_include_pad is None:
+        is_causal = isinstance(padding, str) and padding.upper() == "CAUSAL"
+        count_include_pad = where is None and not is_causal
+    averaging = count_include_pad, divisor_override
+    return _sum("avg_pool", inputs, where, windows, averaging, activation, backend)
 
 
 def sum_pool(
@@ -267,12 +263,12 @@ def sum_pool(
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(window_shape)` axes
-            before the last. With an integer `window_shape`, all but the first and the last: of an
-            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+            before the last. With an integer `window_shape`, all but the first and the last.
+            That would be a guess for an array of three axes, which is an error.
         activation: None, "relu" or "relu6", applied to the result.
         padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
             All but the first pad with real elements, as `jnp.pad` does.
-        where: Which elements are valid; it broadcasts to `inputs`. The others are not there.
+        where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:

@@ -31,8 +31,8 @@ def max_unpool(
             as from `max_pool(..., return_indices=True)`.
         output_shape: The size of the pooled axes in the result: an integer, or one per axis.
         axes: The pooled axes, such as `(2, 3)` for NCHW. By default, the `len(output_shape)` axes
-            before the last. With an integer `output_shape`, all but the first and the last: of an
-            unbatched image, or under `vmap`, that is the width alone, so pass a tuple there.
+            before the last. With an integer `output_shape`, all but the first and the last.
+            That would be a guess for an array of three axes, which is an error.
         backend: "auto", "native" or "xla".
 
     Returns:

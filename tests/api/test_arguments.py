@@ -79,7 +79,9 @@ def test_flax_calls_work_unchanged(name):
         [(p.name, p.default) for p in parameters.values() if p.kind != p.KEYWORD_ONLY]
         for parameters in (inspect.signature(f).parameters for f in (ours, theirs))
     ]
-    assert signatures[0] == signatures[1]
+    # Left out, `count_include_pad` has Flax's value in every call that Flax takes.
+    unset = {("count_include_pad", None): ("count_include_pad", True)}
+    assert [unset.get(parameter, parameter) for parameter in signatures[0]] == signatures[1]
     for shape in [(7, 6, 3), (2, 2, 7, 6, 3)]:
         x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
         arguments = (3, 2), (2, 1), "SAME"
@@ -157,9 +159,9 @@ NOT_SIZES = [2.0, "2", True, (2, 1.5), ((2, 2), (2, 2)), np.ones(2)]
         ("activation", ValueError, ["gelu", "", jax.nn.relu]),
         ("backend", ValueError, ["gpu", None]),
         ("ceil_mode", TypeError, ["yes", None, 2, (True, True)]),
-        ("return_indices", TypeError, ["yes", None]),
-        ("count_include_pad", TypeError, ["yes", None]),
-        ("keepdims", TypeError, ["yes", None]),
+        ("return_indices", TypeError, ["yes", 2]),
+        ("count_include_pad", TypeError, ["yes", 2]),
+        ("keepdims", TypeError, ["yes", 2]),
         ("divisor_override", ValueError, [0, -0.0, np.nan, 10**400]),
         ("divisor_override", TypeError, ["4", 1j, (1, 2), True]),
         ("p", ValueError, [0, -1, -np.inf, np.nan]),

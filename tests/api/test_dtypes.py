@@ -127,7 +127,7 @@ def test_the_cpu_kernels_read_bytes_with_no_wide_copy(dtype, shape):
 )
 def test_bytes_are_not_staged_in_huge_slabs_or_tiny_images(shape, window, stride):
     x = jax.ShapeDtypeStruct(shape, np.uint8)
-    pool = jax.jit(lambda x: jaxpool.avg_pool(x, window, stride, backend="native"))
+    pool = jax.jit(lambda x: jaxpool.avg_pool(x, (window,), stride, backend="native"))
     assert "@jaxpool_sum" in pool.lower(x).as_text()
 
 

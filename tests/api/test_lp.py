@@ -173,7 +173,9 @@ def test_the_gradient_of_a_split_batch_needs_no_communication(backend):
     x = jax.device_put(normal(0, 4, 9, 3), split)
 
     def gradient(x):
-        y, pull_back = jax.vjp(lambda x: jaxpool.lp_pool(x, 3, backend=backend), x)
+        y, pull_back = jax.vjp(
+            lambda x: jaxpool.lp_pool(x, 3, axes=range(1, x.ndim - 1), backend=backend), x
+        )
         return pull_back(y)
 
     assert "all-" not in jax.jit(gradient).lower(x).compile().as_text()
@@ -223,4 +225,5 @@ def test_an_explicit_mesh_gives_the_results_of_one_device(split):
 def test_a_gpu_composes_the_norm_from_sums():
     gradient = jax.grad(lambda x: jaxpool.lp_pool(x, 5).sum())
     text = jaxpool.explain(gradient, normal(0, 2, 99, 99, 8), platform="cuda")
-    assert "lp_pool): sum" in text and "spread" in text and "norm" not in text
+    assert "lp_pool): sum" in text and "spread" in text and "powers" not in text
+    assert text.count("becomes: other primitives") == 2

@@ -23,7 +23,7 @@ POOLS = [
     ("max", {"return_indices": True}, ("max", 1)),
     ("min", {}, ("min", 1)),
     ("sum", {}, ("sum", 1)),
-    ("avg", {}, ("sum", "padded")),
+    ("avg", {"count_include_pad": True}, ("sum", "padded")),
     ("avg", {"count_include_pad": False}, ("sum", "real")),
     ("avg", {"divisor_override": 4}, ("sum", 4)),
 ]
@@ -126,10 +126,10 @@ def test_masks_on_bins(backend, mask_shape):
         check(calls, x, mask, (1, 2), list(map(reference.bins, (9, 7), out)))
 
 
-def test_masks_of_any_dtype_leave_the_dtype_alone(backend):
+def test_masks_leave_the_dtype_alone(backend):
     x, mask = np.int8([-128, 5, 7, -128, 9, 9]), [0, 1, 0, 1, 0, 0]
     options = {"axes": 0, "backend": backend}
-    for where in (mask, np.float64(mask), jnp.array(mask, jnp.bfloat16)):
+    for where in (mask, np.bool_(mask), jnp.array(mask, jnp.uint8)):
         y, indices = jaxpool.max_pool(x, 2, 2, where=where, return_indices=True, **options)
         assert (y.dtype, y.tolist(), indices.tolist()) == (np.int8, [5, -128, -128], [1, 3, -1])
     assert jaxpool.min_pool(x.astype(np.int16), 2, 2, where=mask, **options)[2] == 2**15 - 1
@@ -142,7 +142,7 @@ def test_masks_of_any_dtype_leave_the_dtype_alone(backend):
 
 def test_a_masked_float16_mean_has_no_sum_to_overflow(backend):
     x, mask = np.full((1, 300, 16), 60000, np.float16), np.arange(300)[:, None] % 3 > 0
-    assert (jaxpool.global_avg_pool(x, where=mask, backend=backend) == x[0, 0]).all()
+    assert (jaxpool.global_avg_pool(x, axes=1, where=mask, backend=backend) == x[0, 0]).all()
 
 
 def test_lp_pool(backend):
@@ -150,11 +150,13 @@ def test_lp_pool(backend):
     x[mask[..., 0]] = tied(mask.sum(), 3) * 1e30
 
     def ours(x):
-        return jaxpool.lp_pool(x, 3, 2, 2, p=3, padding_mode="reflect", where=mask, backend=backend)
+        return jaxpool.lp_pool(
+            x, (3,), 2, 2, p=3, padding_mode="reflect", where=mask, backend=backend
+        )
 
     def composed(x):
         padded = jnp.pad(jnp.where(mask, x, 0), [(0, 0), (2, 2), (0, 0)], "reflect")
-        return jaxpool.lp_pool(padded, 3, 2, p=3, backend=backend)
+        return jaxpool.lp_pool(padded, (3,), 2, p=3, backend=backend)
 
     both = run(
         lambda x: [(f(x), jax.grad(lambda x, f=f: f(x).sum())(x)) for f in (ours, composed)], x
@@ -262,17 +264,17 @@ def test_the_paddings_of_flax_s_conv(padding):
     x = tied(2, 11, 1)
     conv = flax.linen.Conv(1, (4,), 2, padding, kernel_dilation=3, use_bias=False)
     wanted = conv.apply({"params": {"kernel": np.ones((4, 1, 1), np.float32)}}, x)
-    np.testing.assert_array_equal(jaxpool.sum_pool(x, 4, 2, padding.lower(), dilation=3), wanted)
+    np.testing.assert_array_equal(jaxpool.sum_pool(x, (4,), 2, padding.lower(), dilation=3), wanted)
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (
-            {"where": np.ones((2, 8, 8))},
+            {"where": np.ones((2, 8, 8), bool)},
             "where must be of a shape that broadcasts to that of inputs",
         ),
-        ({"where": np.ones((1, 2, 8, 8, 3))}, "where must be of a shape that broadcasts"),
+        ({"where": np.ones((1, 2, 8, 8, 3), bool)}, "where must be of a shape that broadcasts"),
         ({"where": "all"}, "where must be an array of numbers"),
         ({"where": True, "backend": "cudnn"}, "has no masks and no padding modes"),
         ({"padding": "CIRCULAR", "backend": "cudnn"}, "has no masks and no padding modes"),
@@ -283,7 +285,10 @@ def test_the_paddings_of_flax_s_conv(padding):
             "padding_mode must be left out or 'wrap'",
         ),
         ({"padding": 2**30, "strides": 2**30, "padding_mode": "wrap"}, "padding must be such"),
-        ({"padding": 2**28, "strides": 2**30, "padding_mode": "wrap"}, "padding must be small"),
+        (
+            {"padding": 2**28, "strides": 2**30, "padding_mode": "wrap"},
+            "padding must be such that the padded input",
+        ),
         ({"inputs": np.ones((2, 0, 8, 3)), "padding": 2, "padding_mode": "edge"}, "non-empty"),
     ],
 )

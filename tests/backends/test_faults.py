@@ -75,15 +75,15 @@ def test_a_failed_scratch_allocation_is_an_error():
     source = """
         import resource, jax, numpy as np, jaxpool
         x = jax.device_put(np.ones((1, 2**25, 1), np.float32))
-        pool = jax.jit(lambda x: jaxpool.max_pool(x, 2**24)).lower(x).compile()  # 256 MB of scratch
-        jaxpool.max_pool(x, 2).block_until_ready()  # starts every thread
+        pool = jax.jit(lambda x: jaxpool.max_pool(x, (2**24,))).lower(x).compile()  # 256 MB scratch
+        jaxpool.max_pool(x, (2,)).block_until_ready()  # starts every thread
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 3 * 2**26, resource.RLIM_INFINITY))
         try:
             pool(x).block_until_ready()
         except jax.errors.JaxRuntimeError as error:
             print(error)
-        print(jaxpool.max_pool(x, 2)[0, 0, 0])
+        print(jaxpool.max_pool(x, (2,))[0, 0, 0])
     """
     error, afterwards = output_of(start_python(source)).splitlines()
     assert "RESOURCE_EXHAUSTED: jaxpool_extremum: out of memory" in error
@@ -98,7 +98,7 @@ def test_a_window_and_padding_of_100000_on_a_tiny_input(backend, shape, strides)
 
     def total(pool):
         return jax.value_and_grad(
-            lambda x: jnp.maximum(pool(x, 100_000, strides, 100_000, backend=backend), 0).sum()
+            lambda x: jnp.maximum(pool(x, (100_000,), strides, 100_000, backend=backend), 0).sum()
         )
 
     value, gradient = jax.jit(total(jaxpool.sum_pool))(x)

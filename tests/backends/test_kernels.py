@@ -183,7 +183,7 @@ def test_the_cpu_kernels_round_a_mean_and_its_gradient_as_a_division_does(diviso
 
     def both(x, dy):
         options = {"count_include_pad": False, "divisor_override": divisor, "backend": "native"}
-        means, pull_back = jax.vjp(lambda x: jaxpool.avg_pool(x, 7, 7, ((3, 2),), **options), x)
+        means, pull_back = jax.vjp(lambda x: jaxpool.avg_pool(x, (7,), 7, ((3, 2),), **options), x)
         return means, pull_back(dy)[0][:, :-1:7]
 
     with np.errstate(all="ignore"):
@@ -294,7 +294,7 @@ def test_every_short_float_orders_and_rounds_as_numpy_says(dtype):
 
     def everything(x):
         pools = jaxpool.max_pool, jaxpool.min_pool, jaxpool.sum_pool
-        return [pool(x, 2, backend="native")[:, 0] for pool in pools]
+        return [pool(x, (2,), backend="native")[:, 0] for pool in pools]
 
     with np.errstate(invalid="ignore", over="ignore"):
         a, b = x.astype(np.float32).swapaxes(0, 1)
@@ -313,12 +313,15 @@ def with_cotangent(pool, value):
 
 
 def native(pool, *arguments, **options):
-    return lambda x, backend="native": pool(x, *arguments, backend=backend, **options)
+    def call(x, backend="native"):
+        return pool(x, *arguments, axes=range(1, x.ndim - 1), backend=backend, **options)
+
+    return call
 
 
 def masked_mean(x):
     is_even = jnp.arange(x.shape[1])[:, None] % 2 == 0
-    return jaxpool.global_avg_pool(x, where=is_even, backend="native")
+    return jaxpool.global_avg_pool(x, axes=1, where=is_even, backend="native")
 
 
 TENTH = float(np.float32(0.1))

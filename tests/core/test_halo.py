@@ -43,7 +43,9 @@ def edge_rules(*args, **options):
     """The calls whose results depend on telling padding from a neighbour's elements."""
 
     def call(pool, **more):
-        return lambda x, backend: pool(x, *args, **options, **more, backend=backend)
+        return lambda x, backend: pool(
+            x, *args, axes=range(1, x.ndim - 1), **options, **more, backend=backend
+        )
 
     return {
         "max": call(jaxpool.max_pool, return_indices=True),

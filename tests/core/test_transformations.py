@@ -85,14 +85,16 @@ def test_second_derivative_of_unpooling(backend):
     indices = np.array([3, 0, 3, -1, 9]).reshape(1, 5, 1)
 
     def loss(values):
-        return (jaxpool.max_unpool(values.reshape(1, 5, 1), indices, 4, backend=backend) ** 3).sum()
+        return (
+            jaxpool.max_unpool(values.reshape(1, 5, 1), indices, (4,), backend=backend) ** 3
+        ).sum()
 
     hessian = run(jax.hessian(loss), np.arange(5, dtype=np.float32))
     np.testing.assert_array_equal(hessian, np.diag([0, 6, 12, 0, 0]))
 
 
 def test_linear_transpose_of_an_average(backend):
-    pool = functools.partial(jaxpool.avg_pool, window_shape=2, strides=2, backend=backend)
+    pool = functools.partial(jaxpool.avg_pool, window_shape=(2,), strides=2, backend=backend)
     x = np.zeros((1, 4, 1), np.float32)
     (dx,) = jax.linear_transpose(pool, x)(np.array([[[2], [6]]], np.float32))
     np.testing.assert_array_equal(dx.ravel(), [1, 1, 3, 3])

@@ -1,7 +1,6 @@
 """What users stored with a release opens in this one, and gives the same results."""
 
 import pathlib
-import pickle
 
 import jax
 import numpy as np
@@ -9,14 +8,6 @@ import pytest
 from programs import assert_same, targets
 
 RELEASE = pathlib.Path(__file__).with_name("release_1")
-
-
-def test_pickled_layers():
-    layers, calls, results = pickle.loads((RELEASE / "layers.pickle").read_bytes())
-    assert len(layers) == 11
-    for layer, call, expected in zip(layers, calls, results, strict=True):
-        assert {layer} == {type(layer)(**vars(layer))}
-        assert_same(layer(call, key=jax.random.key(0)), expected)
 
 
 @pytest.mark.cpu

@@ -20,7 +20,7 @@ from jax.typing import ArrayLike
 
 from jaxpool import _tuning
 from jaxpool._core.windows import pools
-from jaxpool._geometry import Axis, Geometry
+from jaxpool._geometry import Axis, Geometry, Shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +80,18 @@ def method_for(
     return _Tiers.of(windows, p, given, wide) or _Doubling(windows, p)
 
 
+def padded_shapes(shape: Shape, geometry: Geometry, p: float) -> list[Shape]:
+    """The copies of the input that `_Doubling` may make, each with the padding of one axis."""
+    lengths = ((dim, axis.size + axis.pad_low + axis.pad_high) for dim, axis in geometry.by_dim)
+    may_double = p < math.inf and _tier_count(p, 1) > _tuning.MAX_MAGNITUDE_TIERS
+    return [(*shape[:dim], length, *shape[dim + 1 :]) for dim, length in lengths if may_double]
+
+
+def _tier_count(p: float, share: float) -> int:
+    """For values that span this `share` of the exponents."""
+    return math.ceil(1.5 * min(p, 1e9) * share) | 1 if p > 1 else 1
+
+
 def tangents(method: "_Tiers | _Doubling", dx: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     """Those of the norms `y` of `x`.
 
@@ -119,7 +131,7 @@ class _Tiers:
             needed = min(available, jnp.finfo(given).nmant - jnp.finfo(given).minexp)
         else:
             needed = 8 * given.itemsize
-        count = math.ceil(1.5 * p * needed / available) | 1 if p > 1 else 1
+        count = _tier_count(p, needed / available)
         if count > _tuning.MAX_MAGNITUDE_TIERS:
             return None
         steps = range(-(count // 2), count // 2 + 1)
