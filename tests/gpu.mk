@@ -1,4 +1,4 @@
-# The CUDA checks. docs/gpu.md says what each stage shows.
+# The CUDA checks. docs/gpu-checks.md says what each stage shows.
 .PHONY: cuda-check cuda-module cuda-kernels cuda-test cuda-oldest cuda-sectors cuda-ceilings
 .PHONY: gpu-check gpu-install gpu-verify gpu-train gpu-bench gpu-test gpu-sanitize
 
@@ -100,7 +100,7 @@ gpu-train:
 # A ResNet-18 step, and the pools of ResNet and VGG.
 gpu-bench:
 	$(ON_GPU) $(GPU_PYTHON) -m benchmarks --out $(GPU_LOGS)/bench \
-		$(or $(ROWS),'^(training_step|resnet_stem|resnet_head|vgg_block2) ')
+		'$(or $(ROWS),^(training_step|resnet_stem|resnet_head|vgg_block2))'
 
 gpu-test:
 	$(ON_GPU) $(ON_KERNELS) $(GPU_PYTEST) -n 6 $(GPU_TESTS) $(ARGS)

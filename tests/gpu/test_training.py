@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import pathlib
 
 import numpy as np
@@ -34,8 +35,9 @@ def first_losses():
 def test_the_first_steps_have_the_losses_of_the_cpu_kernels(monkeypatch):
     monkeypatch.setenv("JAXPOOL_BACKEND", "native")
     monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setenv("PYTHONPATH", EXAMPLES, prepend=os.pathsep)
     source = f"{inspect.getsource(first_losses)}print(first_losses())"
-    on_cpu = start_python(source, JAX_PLATFORMS="cpu", PYTHONPATH=EXAMPLES)
+    on_cpu = start_python(source, JAX_PLATFORMS="cpu")
     losses = first_losses()
     np.testing.assert_allclose(losses, json.loads(output_of(on_cpu)), rtol=1e-3)
     assert losses[-1] < 0.9 * losses[0]

@@ -1,6 +1,7 @@
 """The benchmark's contenders compute the same thing. Nothing here depends on a time."""
 
 import dataclasses
+import functools
 import json
 
 import jax
@@ -42,6 +43,15 @@ def test_a_peer_that_fails_or_disagrees_loses_only_its_own_time():
     assert {"jaxpool", "lax", "floor"} <= set(times) and not set(peers) & set(times)
     assert "differs from jaxpool by 0.001" in failures["wrong"]
     assert "ZeroDivisionError" in failures["broken"]
+
+
+def test_torch_compile_agrees():
+    """It is a peer only on a GPU, but it is built in the same way here."""
+    row = shrunk(workloads.Row(workloads.CORE[1], "NHWC", "float32", "backward"))
+    compiled = functools.partial(contenders.pytorch, is_compiled=True)
+    builders = {"jaxpool": contenders.installed()["jaxpool"], "torch.compile": compiled}
+    times, failures = measure.measure(row, builders)
+    assert "torch.compile" in times, failures
 
 
 def test_the_training_step_and_the_commonest_rows_come_first(capsys):
