@@ -1,4 +1,5 @@
 import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +59,21 @@ def test_every_magnitude_matches_the_reference(p, backend):
         np.testing.assert_allclose(y, want, rtol=2e-6)
         for found, expected in zip(derivatives, wanted, strict=True):
             np.testing.assert_allclose(found, expected, rtol=2e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("p", [0.5, 1.3, 2, 6, 9])
+def test_derivatives_of_every_magnitude(p, backend):
+    """Each channel pairs one magnitude of the values with one of the tangents and cotangents."""
+    values, steps = (10.0 ** grid.ravel() for grid in np.mgrid[-30:31:10, -30:31:10])
+    x, dy, dx = (
+        np.float32(np.random.default_rng(seed).uniform(1, 2, (size, 49)) * scale)
+        for seed, (size, scale) in enumerate([(8, values), (4, steps), (8, steps)])
+    )
+    x[2] = 0
+    results = results_of(lambda x: jaxpool.lp_pool(x, p=p, backend=backend, **OVERLAPPING))
+    expected = expected_results(x, dy, dx, reference.sliding(8, 3, 2, (1, 1)), p)
+    for found, wanted in zip(results(x, dy, dx), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=2e-5)
 
 
 @pytest.mark.parametrize("p", [3, 7])
@@ -224,6 +240,6 @@ def test_an_explicit_mesh_gives_the_results_of_one_device(split):
 
 def test_a_gpu_composes_the_norm_from_sums():
     gradient = jax.grad(lambda x: jaxpool.lp_pool(x, 5).sum())
-    text = jaxpool.explain(gradient, normal(0, 2, 99, 99, 8), platform="cuda")
+    text = jaxpool.explain(gradient, normal(0, 2, 99, 99, 8), platform="cuda", details=True)
     assert "lp_pool): sum" in text and "spread" in text and "powers" not in text
-    assert text.count("becomes: other primitives") == 2
+    assert len(re.findall(r": norm\w*\n.*\n  becomes: other primitives", text)) == 2

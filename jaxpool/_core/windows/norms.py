@@ -19,7 +19,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpool import _tuning
-from jaxpool._core.windows import pools
+from jaxpool._core.windows import pools, scaled_sums
 from jaxpool._geometry import Axis, Geometry, Shape
 
 
@@ -62,9 +62,16 @@ def _power(x: jax.Array, p: float) -> jax.Array:
     return jnp.where(x == 0, 0, jnp.sqrt(base) if p == 0.5 else base**exponent)
 
 
-def _signed_power(x: jax.Array, q: float) -> jax.Array:
-    """`sign(x) * abs(x) ** q`, and 0 at 0."""
-    return x if q == 1 else jnp.where(x < 0, -1, 1) * _power(x, q)
+def _wide_power(x: jax.Array, q: float) -> tuple[jax.Array, jax.Array]:
+    """`sign(x) * abs(x) ** q`, split as in `scaled_sums`, since it may be out of range."""
+    factor, exponent = scaled_sums.split(x)
+    power = factor if q == 1 else jnp.where(x < 0, -1, 1) * _power(factor, q)
+    if q.is_integer():
+        return power, exponent * int(q)
+    coarse, real = round(q * 256) / 256, exponent.astype(x.dtype)  # their product is exact
+    whole = jnp.floor(real * q)
+    rest = real * coarse - whole + real * (q - coarse)
+    return power * jnp.exp(rest * math.log(2)), whole.astype(np.int32)
 
 
 def _about_one(x: jax.Array, fixed: jax.Array) -> jax.Array:
@@ -122,6 +129,7 @@ class _Tiers:
     windows: Windows
     p: float
     exponents: tuple[int, ...]  # of each tier's scale, ascending, with 0 in the middle
+    span: int  # the exponents of the values are within this of 0
 
     @classmethod
     def of(cls, windows: Windows, p: float, given: np.dtype, wide: np.dtype) -> "_Tiers | None":
@@ -135,7 +143,7 @@ class _Tiers:
         if count > _tuning.MAX_MAGNITUDE_TIERS:
             return None
         steps = range(-(count // 2), count // 2 + 1)
-        return cls(windows, p, tuple(round(2 * needed * step / count) for step in steps))
+        return cls(windows, p, tuple(round(2 * needed * step / count) for step in steps), needed)
 
     def norms(self, x: jax.Array) -> jax.Array:
         members, scaled = self._sorted(x)
@@ -155,19 +163,10 @@ class _Tiers:
 
     def tangents(self, x: jax.Array, dx: jax.Array, y: jax.Array) -> jax.Array:
         """Each window's sum of `sign(x) * abs(x / y) ** (p - 1) * dx`."""
-        members, scaled = self._sorted(x)
-        terms = _signed_power(scaled, self.p - 1) * dx
-        dy = jnp.zeros_like(y)
-        for member, exponent in zip(members, self.exponents, strict=True):
-            dy += self.windows.sum(jnp.where(member, terms, 0)) * self._weight(2.0**exponent, y)
-        return dy
-
-    def _weight(self, scale: float, y: jax.Array) -> jax.Array:
-        if self.p < 1:  # the reciprocal of a huge norm would be flushed to zero
-            return (y / scale) ** (1 - self.p)
-        weight = (scale / y) ** (int(self.p - 1) if self.p.is_integer() else self.p - 1)
-        # A tier above a window's highest has only zeros in it, and any finite weight will do.
-        return jnp.minimum(weight, 2.0 ** (jnp.finfo(y.dtype).maxexp * 3 // 4))
+        q = self.p - 1
+        params = {"span": math.ceil(self.span * (1 + abs(q))), **vars(self.windows)}
+        factors = *_wide_power(x, q), *_wide_power(y, -q)
+        return scaled_sums.scaled_sum_p.bind(dx, *factors, spreads=False, **params)
 
     def _sorted(self, x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
         """Which elements each tier has, and every element over its tier's scale."""
