@@ -1,11 +1,12 @@
 # Every target sets up what it needs in $(VENV), so it works in a fresh clone.
 VENV ?= .venv
 PYTHON ?= $(VENV)/bin/python
+PYTEST = $(PYTHON) -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 NATIVE_SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi -type f)
 CXX_FILES = $(filter %.h %.cc %.cu %.cuh,$(shell git ls-files --cached --others --exclude-standard))
 
-.PHONY: build demo test lint bench traffic
+.PHONY: build demo test test-contexts lint bench traffic
 
 build: $(VENV)/installed
 
@@ -13,7 +14,11 @@ demo: $(VENV)/installed-examples
 	$(PYTHON) examples/train_cnn.py $(ARGS)
 
 test: $(VENV)/installed-test
-	$(PYTHON) -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# Every cell of what `test` samples: each function, backend and variant in each context.
+test-contexts: $(VENV)/installed-test
+	JAXPOOL_TEST_EVERY_CELL=1 $(PYTEST) tests/contexts $(ARGS)
 
 # With no native build. mypy needs JAX's types, which the build tools bring.
 lint: $(VENV)/linters
