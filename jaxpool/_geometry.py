@@ -7,7 +7,7 @@ import dataclasses
 import enum
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 import jax
 import numpy as np
@@ -17,7 +17,8 @@ Size: TypeAlias = Any  # an int or a symbolic dimension
 Shape: TypeAlias = tuple[Size, ...]
 
 SIZE_LIMIT = 2**31
-PADDING_MODES = ("constant", "wrap", "reflect", "symmetric", "edge")
+Mode: TypeAlias = Literal["constant", "wrap", "reflect", "symmetric", "edge"]
+PADDING_MODES = get_args(Mode)
 
 
 def is_static(*sizes: Size) -> bool:

@@ -25,6 +25,8 @@ from jaxpool._api.arguments import (
     Sizes,
     is_sequence,
 )
+from jaxpool._backends.activation import Activation
+from jaxpool._backends.choose import Backend
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -68,7 +70,7 @@ class _Layer:
 
     _: KW_ONLY
     axes: Sizes | None = None
-    backend: str = "auto"
+    backend: Backend = "auto"
 
     def __post_init__(self) -> None:
         self._arguments(type(self).__name__).check_without_input(vars(self))
@@ -112,7 +114,7 @@ class _Sliding(_Maskable):
 class _Extremum(_Sliding):
     _: KW_ONLY
     return_indices: bool = False
-    activation: str | None = None
+    activation: Activation | None = None
 
 
 @_layer
@@ -138,7 +140,7 @@ class AvgPool(_Sliding):
     count_include_pad: bool | None = None
     _: KW_ONLY
     divisor_override: float | None = None
-    activation: str | None = None
+    activation: Activation | None = None
 
 
 @_layer
@@ -148,7 +150,7 @@ class SumPool(_Sliding):
     _function = sliding.sum_pool
 
     _: KW_ONLY
-    activation: str | None = None
+    activation: Activation | None = None
 
 
 @_layer

@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Options, OutputSizes, Sizes, WithIndices
+from jaxpool._backends.choose import Backend
 from jaxpool._core.windows import pools
 from jaxpool._geometry import Divisor, Taps
 
@@ -46,7 +47,7 @@ def adaptive_max_pool(
     axes: Sizes | None = None,
     return_indices: bool = False,
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array | WithIndices:
     """The maximum of each of a given number of bins.
 
@@ -81,7 +82,7 @@ def adaptive_avg_pool(
     *,
     axes: Sizes | None = None,
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """The mean of each of a given number of bins.
 
@@ -114,7 +115,7 @@ def global_max_pool(
     axes: Sizes | None = None,
     keepdims: bool = False,
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """The maximum over whole axes.
 
@@ -144,7 +145,7 @@ def global_avg_pool(
     axes: Sizes | None = None,
     keepdims: bool = False,
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """The mean over whole axes, added up in float32 or wider and rounded once.
 

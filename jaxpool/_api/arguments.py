@@ -7,7 +7,7 @@ import numbers
 import operator
 import os
 from collections.abc import Sequence
-from typing import Any, NoReturn, TypeAlias, TypedDict
+from typing import Any, Literal, NoReturn, TypeAlias, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,26 @@ import numpy as np
 
 from jaxpool._backends import cudnn
 from jaxpool._backends.activation import ACTIVATIONS
-from jaxpool._backends.choose import BACKENDS
-from jaxpool._geometry import PADDING_MODES, SIZE_LIMIT, Axis, Geometry, Shape, Size, is_static
+from jaxpool._backends.choose import BACKENDS, Backend
+from jaxpool._geometry import (
+    PADDING_MODES,
+    SIZE_LIMIT,
+    Axis,
+    Geometry,
+    Mode,
+    Shape,
+    Size,
+    is_static,
+)
 
 Sizes: TypeAlias = int | np.integer | Sequence[int] | np.ndarray
 OutputSizes: TypeAlias = Sizes | Sequence[int | None] | None
-Padding: TypeAlias = str | int | Sequence[int | Sequence[int]] | np.ndarray
-PaddingMode: TypeAlias = str | Sequence[str]
+PaddingName: TypeAlias = (
+    Literal["VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR", "REFLECT"]
+    | Literal["valid", "same", "same_lower", "causal", "circular", "reflect"]
+)
+Padding: TypeAlias = PaddingName | int | Sequence[int | Sequence[int]] | np.ndarray
+PaddingMode: TypeAlias = Mode | Sequence[Mode]
 WithIndices: TypeAlias = tuple[jax.Array, jax.Array]
 
 _MAX_ELEMENTS = 2**48  # beyond any memory, and well short of the overflow at which XLA aborts
@@ -43,7 +56,7 @@ class Options(TypedDict, total=False):
     """The keywords that every pool has, for overloads to refer to."""
 
     axes: Sizes | None
-    backend: str
+    backend: Backend
 
 
 def is_sequence(value: Any) -> bool:

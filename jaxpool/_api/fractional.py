@@ -11,6 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpool._api.arguments import Arguments, Options, Sizes, WithIndices, is_sequence
+from jaxpool._backends.choose import Backend
 from jaxpool._core.entry import entry_point
 from jaxpool._core.windows import pools
 from jaxpool._geometry import Geometry, Shape, Size, is_static
@@ -55,7 +56,7 @@ def fractional_max_pool(
     key: jax.Array,
     axes: Sizes | None = None,
     return_indices: bool = False,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array | WithIndices:
     """The maxima of unevenly spaced, random windows.
 

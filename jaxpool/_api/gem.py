@@ -19,6 +19,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Sizes
+from jaxpool._backends.choose import Backend
 from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._core.entry import entry_point
 from jaxpool._core.windows import pools
@@ -35,7 +36,7 @@ def gem_pool(
     axes: Sizes | None = None,
     keepdims: bool = False,
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """The generalised mean over whole axes, `mean(maximum(x, eps) ** p) ** (1 / p)`.
 

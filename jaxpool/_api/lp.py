@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Padding, PaddingMode, Sizes
+from jaxpool._backends.choose import Backend
 from jaxpool._core.windows import norm_primitives, norms, pools
 from jaxpool._geometry import Geometry
 from jaxpool._jax import tracing
@@ -26,7 +27,7 @@ def lp_pool(
     axes: Sizes | None = None,
     padding_mode: PaddingMode = "constant",
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """The p-norm of each window, `sum(abs(x) ** p) ** (1 / p)`.
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,10 @@ from jaxpool._core.windows import pools
 from jaxpool._geometry import Axis, Geometry
 from jaxpool._jax import tracing
 
+# The start of a scope, which outlives the caches of traces, and tells `explain` the reason.
+LEFT_TO_LAX = "left to lax: "
+
+_NO_WINDOWS = "its sizes give no windows"
 _COMPUTATIONS = {
     "max": (lax.max, jnp.maximum),
     "min": (lax.min, jnp.minimum),
@@ -32,14 +36,15 @@ def reduce_window(
     computation: Callable[..., Any],
     window_dimensions: Sequence[int],
     window_strides: Sequence[int] | None = None,
-    padding: str | Sequence[tuple[int, int]] = "VALID",
+    padding: Literal["VALID", "SAME", "SAME_LOWER"] | Sequence[tuple[int, int]] = "VALID",
     base_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
 ) -> Any:
     """`jax.lax.reduce_window`, with its shapes and dtypes, on jaxpool's kernels where it can be.
 
     A max, min or add of one array from its identity value, with no base dilation, runs as
-    `max_pool`, `min_pool` or `sum_pool` would. Every other call goes to `lax` unchanged.
+    `max_pool`, `min_pool` or `sum_pool` would. Every other call goes to `lax` unchanged, and
+    `explain` says why.
 
     Args:
         operand: The array to pool.
@@ -61,12 +66,19 @@ def reduce_window(
     windows = window_dimensions, window_strides, padding, base_dilation, window_dilation
     name = next((name for name, forms in _COMPUTATIONS.items() if computation in forms), None)
     start = tracing.known_scalar(init_value)
-    if name and start is not None and isinstance(operand, jax.Array | np.ndarray):
+    compiled: eager.Compiled | str
+    if not name:
+        compiled = "the computation is no maximum, minimum or sum"
+    elif start is None or not isinstance(operand, jax.Array | np.ndarray):
+        compiled = "it takes more than one array and a constant to start from"
+    else:
         x = operand if isinstance(operand, jax.Array) else jnp.asarray(operand)
-        if compiled := _read("reduce_window", x, name, start, *windows):
-            y = compiled(x, None)
-            return y if y.dtype == x.dtype else y.astype(x.dtype)  # wraps around, as in `lax`
-    return _lax_reduce_window(operand, init_value, computation, *windows)
+        compiled = _read("reduce_window", x, name, start, *windows)
+    if isinstance(compiled, str):
+        with jax.named_scope(LEFT_TO_LAX + compiled):
+            return _lax_reduce_window(operand, init_value, computation, *windows)
+    y = compiled(x, None)
+    return y if y.dtype == x.dtype else y.astype(x.dtype)  # wraps around, as in `lax`
 
 
 def pool(
@@ -150,11 +162,12 @@ def unpatch() -> None:
 @eager.remembered
 def _read(
     check: Arguments, x: jax.Array, reduction: str, start: Any, *windows: Any
-) -> eager.Compiled | None:
-    """The call as a pool, or None if it is one for `lax` to run or to refuse."""
-    is_pool = start in _identities(reduction, x.dtype)
-    if not is_pool or not (geometry := _geometry(check, x.shape, *windows)):
-        return None
+) -> eager.Compiled | str:
+    """The call as a pool, or why it is one for `lax` to run or to refuse."""
+    if start not in _identities(reduction, x.dtype):
+        return f"it starts from {start}, which is not the identity of {reduction}"
+    if isinstance(geometry := _geometry(check, x.shape, *windows), str):
+        return geometry
     call = {"function": check.function, "geometry": geometry, "backend": check.backend("auto")}
     if reduction == "add":
         return eager.compiled(pools.windowed_sum, divisor=None, **call)
@@ -186,26 +199,25 @@ def _geometry(
     padding: Any,
     base_dilation: Any,
     dilation: Any,
-) -> Geometry | None:
-    """The axes that the call really pools, if jaxpool can take it."""
+) -> Geometry | str:
+    """The axes that the call really pools, or why jaxpool cannot take it."""
     rank = len(shape)
     strides, base_dilation, dilation = (
         (1,) * rank if sizes is None else sizes for sizes in (strides, base_dilation, dilation)
     )
     in_pairs = is_sequence(padding) and all(map(is_sequence, padding))
-    if not all(map(is_sequence, (window, strides, base_dilation, dilation))):
-        return None
-    if not (in_pairs or isinstance(padding, str)) or 0 in shape:
-        return None
+    in_sequences = all(map(is_sequence, (window, strides, base_dilation, dilation)))
+    if not in_sequences or not (in_pairs or isinstance(padding, str)) or 0 in shape:
+        return _NO_WINDOWS
     try:
         axes = check.windows(shape, window, strides, padding, dilation, False, range(rank)).axes
         if check.sizes("base_dilation", base_dilation, rank) != (1,) * rank:
-            return None
+            return "it has a base dilation"
     except (TypeError, ValueError):
-        return None
+        return _NO_WINDOWS
     dims = [dim for dim, axis in enumerate(axes) if axis != Axis(axis.size, axis.size)]
     if not dims:
-        return None
+        return "it pools no axis"
     if dims[-1] - dims[0] == 2:
         dims = list(range(dims[0], dims[-1] + 1))  # a window of 1 between costs no transpose
     return Geometry.of(dims, [axes[dim] for dim in dims])

@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._api.arguments import Arguments, Sizes, is_sequence
+from jaxpool._backends.choose import Backend
 from jaxpool._core.regions import pools
 from jaxpool._core.regions.boxes import EDGE_LIMIT
 from jaxpool._core.regions.pools import Request, Sampling
@@ -27,7 +28,7 @@ def roi_align(
     sampling_ratio: int = 0,
     aligned: bool = True,
     axes: Sizes | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """Cuts each box into bins, and averages bilinear samples in each (He et al., 2017).
 
@@ -74,7 +75,7 @@ def multiscale_roi_align(
     sampling_ratio: int = 0,
     aligned: bool = True,
     axes: Sizes | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """`roi_align` on a feature pyramid: each box reads the level that suits its size.
 
@@ -131,7 +132,7 @@ def roi_max_pool(
     *,
     spatial_scale: float = 1.0,
     axes: Sizes | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """Cuts each box into bins of whole pixels, and takes the maximum of each (Girshick, 2015).
 

@@ -7,6 +7,8 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Options, Padding, PaddingMode, Sizes, WithIndices
+from jaxpool._backends.activation import Activation
+from jaxpool._backends.choose import Backend
 from jaxpool._core.windows import pools
 from jaxpool._geometry import Divisor, Taps
 
@@ -14,7 +16,7 @@ from jaxpool._geometry import Divisor, Taps
 class _ExtremumOptions(Options, total=False):
     dilation: Sizes
     ceil_mode: bool
-    activation: str | None
+    activation: Activation | None
     padding_mode: PaddingMode
     where: ArrayLike | None
 
@@ -59,10 +61,10 @@ def max_pool(
     ceil_mode: bool = False,
     axes: Sizes | None = None,
     return_indices: bool = False,
-    activation: str | None = None,
+    activation: Activation | None = None,
     padding_mode: PaddingMode = "constant",
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array | WithIndices:
     """The maximum of each window.
 
@@ -142,10 +144,10 @@ def min_pool(
     ceil_mode: bool = False,
     axes: Sizes | None = None,
     return_indices: bool = False,
-    activation: str | None = None,
+    activation: Activation | None = None,
     padding_mode: PaddingMode = "constant",
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array | WithIndices:
     """The minimum of each window.
 
@@ -193,10 +195,10 @@ def avg_pool(
     ceil_mode: bool = False,
     divisor_override: float | None = None,
     axes: Sizes | None = None,
-    activation: str | None = None,
+    activation: Activation | None = None,
     padding_mode: PaddingMode = "constant",
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """The mean of each window, added up in float32 or wider and rounded once.
 
@@ -247,10 +249,10 @@ def sum_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     axes: Sizes | None = None,
-    activation: str | None = None,
+    activation: Activation | None = None,
     padding_mode: PaddingMode = "constant",
     where: ArrayLike | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """The sum of each window, added up in float32 or wider and rounded once.
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._api.arguments import Arguments, Sizes
+from jaxpool._backends.choose import Backend
 from jaxpool._core.windows import pools
 from jaxpool._geometry import SIZE_LIMIT, Axis, Geometry
 
@@ -18,7 +19,7 @@ def max_unpool(
     output_shape: Sizes,
     *,
     axes: Sizes | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """Puts `values` at `indices`, among zeros.
 

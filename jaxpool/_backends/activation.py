@@ -1,9 +1,12 @@
 """The activations that kernels fuse, for the places where none does."""
 
+from typing import Literal, TypeAlias, get_args
+
 import jax
 import jax.numpy as jnp
 
-ACTIVATIONS = (None, "relu", "relu6")  # in the order of the kernels' `activation` attribute
+Activation: TypeAlias = Literal["relu", "relu6"]
+ACTIVATIONS = (None, *get_args(Activation))  # in the order of the kernels' `activation` attribute
 
 
 def has_slope(y: jax.Array, activation: str) -> jax.Array:

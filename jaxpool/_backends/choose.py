@@ -4,17 +4,18 @@ import enum
 import functools
 import math
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from jaxpool import _tuning
-from jaxpool._backends import cuda, cudnn, extension, kernels
+from jaxpool._backends import cuda, extension, kernels
 from jaxpool._backends.site import Site
 from jaxpool._backends.xla import reductions
 from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import Geometry, is_static
 from jaxpool._jax import mlir
 
-BACKENDS = ("auto", "native", *cudnn.BACKENDS, "xla")
+Backend: TypeAlias = Literal["auto", "native", "cudnn", "cudnn_nondeterministic", "xla"]
+BACKENDS = get_args(Backend)
 
 _OFFLOADED = "an accelerator's plugin cannot call kernels on its host"
 

@@ -9,9 +9,10 @@ import numpy as np
 
 import jaxpool
 from jaxpool._backends import choose, extension
+from jaxpool._backends.choose import Backend
 
 
-def _backend_state(backend: str) -> str:
+def _backend_state(backend: Backend) -> str:
     """Tries the backend on JAX's default device, since only a call can tell."""
     x = np.arange(4, dtype=np.float32).reshape(1, 2, 2, 1)
     pool = jax.value_and_grad(lambda x: jaxpool.max_pool(x, (2, 2), backend=backend).sum())

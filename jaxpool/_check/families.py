@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpool
+from jaxpool._backends.choose import Backend
 from jaxpool._check.check import LAYOUTS, Check, Outcome, require_same, whole_numbers
 
 DTYPES = "float32", "bfloat16", "float16"
@@ -32,7 +33,7 @@ def _on_boxes(pool: Callable[..., Any], **named: Any) -> Pool:
     return lambda x, **where: pool(x, np.stack([BOXES] * len(x)), 4, **named, **where)
 
 
-def _unpooled(x: jax.Array, axes: tuple[int, ...], backend: str) -> jax.Array:
+def _unpooled(x: jax.Array, axes: tuple[int, ...], backend: Backend) -> jax.Array:
     found = jaxpool.max_pool(x, 3, 2, 1, return_indices=True, axes=axes, backend=backend)
     return jaxpool.max_unpool(*found, [x.shape[axis] for axis in axes], axes=axes, backend=backend)
 
@@ -103,7 +104,7 @@ def _reference(case: Case, has_ties: bool) -> tuple[np.ndarray, np.ndarray, dict
     return x, dy, jax.device_get(jax.jit(functools.partial(passes, case.pool, **where))(x, dy))
 
 
-def _compare(case: Case, backend: str, layout: str, dtype: str, _: Outcome) -> None:
+def _compare(case: Case, backend: Backend, layout: str, dtype: str, _: Outcome) -> None:
     # cuDNN settles ties in its own way.
     x, dy, expected = _reference(case, has_ties=backend == "native")
 
@@ -115,7 +116,7 @@ def _compare(case: Case, backend: str, layout: str, dtype: str, _: Outcome) -> N
     require_same(found, jax.tree.map(laid_out, expected), case.roundings)
 
 
-def checks(backend: str) -> Iterator[Check]:
+def checks(backend: Backend) -> Iterator[Check]:
     section, cases = ("kernels", NATIVE) if backend == "native" else ("cuDNN", CUDNN)
     for (name, case), layout, dtype in itertools.product(cases.items(), LAYOUTS, DTYPES):
         compare = functools.partial(_compare, case, backend, layout, dtype)

@@ -11,6 +11,7 @@ from jax.experimental import compute_on
 
 import jaxpool
 from jaxpool._backends import extension
+from jaxpool._backends.choose import Backend
 from jaxpool._check.check import Check, Outcome, require_same, whole_numbers
 
 Results = dict[str, jax.Array]
@@ -18,9 +19,9 @@ _RUNS = 3  # a CUDA graph is recorded in one, and replayed on new buffers in the
 
 
 class Program(NamedTuple):
-    function: Callable[[jax.Array, str], Results]  # of `x` and a backend
+    function: Callable[[jax.Array, Backend], Results]  # of `x` and a backend
     shape: tuple[int, ...]
-    backend: str = "native"
+    backend: Backend = "native"
     options: dict[str, Any] | None = None  # for XLA's GPU compiler
 
 
@@ -29,18 +30,18 @@ def _placed(function: Callable[..., Any], compute_type: str) -> Callable[..., An
     return decorate(function, compute_type=compute_type, out_memory_spaces=jax.memory.Space.Device)
 
 
-def _in_place(x: jax.Array, backend: str) -> Results:
+def _in_place(x: jax.Array, backend: Backend) -> Results:
     return {"result": x.at[1].set(jaxpool.max_pool(x[1], (3, 3), 1, "SAME", backend=backend))}
 
 
-def _in_place_in_a_loop(x: jax.Array, backend: str) -> Results:
+def _in_place_in_a_loop(x: jax.Array, backend: Backend) -> Results:
     def step(i: jax.Array, x: jax.Array) -> jax.Array:
         return x.at[i].set(jaxpool.max_pool(x[i], (3, 3), 1, "SAME", backend=backend))
 
     return {"result": jax.lax.fori_loop(0, len(x), step, x)}
 
 
-def _odd_addresses(x: jax.Array, backend: str) -> Results:
+def _odd_addresses(x: jax.Array, backend: Backend) -> Results:
     pools: dict[str, Callable[..., Any]] = {
         "avg 2x2/2": lambda x: jaxpool.avg_pool(x, (2, 2), 2, backend=backend),
         "max 7x7/1": lambda x: jaxpool.max_pool(x, (7, 7), 1, 3, backend=backend),
@@ -56,28 +57,28 @@ def _odd_addresses(x: jax.Array, backend: str) -> Results:
     }
 
 
-def _minus_infinity(x: jax.Array, backend: str) -> Results:
+def _minus_infinity(x: jax.Array, backend: Backend) -> Results:
     x = jnp.where(x < 6, -np.inf, x)
     return {"result": jaxpool.max_pool(x, (2, 2), 2, backend=backend)}
 
 
-def _on_the_host(x: jax.Array, backend: str) -> Results:
+def _on_the_host(x: jax.Array, backend: Backend) -> Results:
     pool = _placed(lambda x: jaxpool.max_pool(x, (3, 3), 2, backend=backend), "device_host")
     return {"result": pool(x) + 1}
 
 
-def _with_scratch(x: jax.Array, backend: str) -> jax.Array:
+def _with_scratch(x: jax.Array, backend: Backend) -> jax.Array:
     return jaxpool.global_avg_pool(x, backend=backend)
 
 
-def _on_two_streams(x: jax.Array, backend: str) -> Results:
+def _on_two_streams(x: jax.Array, backend: Backend) -> Results:
     pool = functools.partial(_with_scratch, backend=backend)
     if backend == "xla":
         return {f"stream {i}": pool(x + i) for i in (1, 2)}
     return {f"stream {i}": _placed(pool, f"gpu_stream:{i}")(x + i) for i in (1, 2)}
 
 
-def _training_step(x: jax.Array, backend: str) -> Results:
+def _training_step(x: jax.Array, backend: Backend) -> Results:
     def loss(x: jax.Array) -> jax.Array:
         return _with_scratch(jaxpool.max_pool(x, (3, 3), 2, 1, backend=backend), backend).sum()
 
@@ -85,7 +86,7 @@ def _training_step(x: jax.Array, backend: str) -> Results:
     return {"loss": value, "gradient": gradient}
 
 
-def _on_every_device(x: jax.Array, backend: str) -> Results:
+def _on_every_device(x: jax.Array, backend: Backend) -> Results:
     """Pools lie between collectives, where a kernel that is still loading can deadlock."""
     mesh = jax.make_mesh((jax.device_count(),), ("batch",), (jax.sharding.AxisType.Auto,))
 

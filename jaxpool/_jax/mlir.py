@@ -1,6 +1,7 @@
 """Lowering rules: where an operation is going to run, and how to emit a custom call."""
 
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -61,7 +62,7 @@ def is_offloaded(ctx: Context) -> bool:
 
 def scope(ctx: Context) -> str:
     """The names of the scopes and transformations that the operation was traced in."""
-    return str(ctx.name_stack).removeprefix("jit(<lambda>)").lstrip("/")
+    return re.sub(r"^jit\([^()]*\)/?", "", str(ctx.name_stack))
 
 
 def gpu(ctx: Context) -> Any:

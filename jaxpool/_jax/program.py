@@ -10,6 +10,8 @@ from jax.extend.mlir import ir
 
 from jaxpool._jax.mlir import Context
 
+_FILLING = tuple(f"stablehlo.{name}" for name in ("constant", "broadcast_in_dim", "convert"))
+
 
 class Operation(NamedTuple):
     """An operation of the module that is being lowered."""
@@ -51,6 +53,15 @@ def before_widening(ctx: Context, value: Any) -> tuple[Context, ir.Value] | None
         x: Any = ctx.avals_in[0]
         return ctx.replace(avals_in=[x.update(dtype=np.dtype(dtype), weak_type=False)]), source
     return None
+
+
+def is_filled(value: Any) -> bool:
+    """Whether `value` is one constant throughout."""
+    while not isinstance(value.owner, ir.Block) and value.owner.operation.name in _FILLING:
+        if value.owner.operation.name == "stablehlo.constant":
+            return not _shape(value)
+        value = value.owner.operation.operands[0]
+    return False
 
 
 def is_nested() -> bool:

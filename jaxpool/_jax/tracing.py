@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 from jax.experimental import jet, xla_metadata
-from jax.extend.core import Primitive
+from jax.extend import source_info_util
+from jax.extend.core import Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching, xla
 
 Rule: TypeAlias = Callable[..., Any]
@@ -51,6 +52,19 @@ def known_scalar(value: Any) -> Any:
     with jax.ensure_compile_time_eval():
         typed = np.asarray(operand, step.invars[0].dtype)
         return known_scalar(step.primitive.bind(typed, **step.params))
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """All of them, with those of inner functions, loops and branches once for each use."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def traceback() -> Any:
+    """In a lowering rule, where the primitive was bound."""
+    return source_info_util.current().traceback
 
 
 def register_eager_call(primitive: Primitive) -> None:

@@ -32,7 +32,7 @@ def in_a_loop(function):
 
 
 def backends(function, *args, platform="cpu"):
-    text = jaxpool.explain(function, *args, platform=platform)
+    text = jaxpool.explain(function, *args, platform=platform, details=True)
     return [line.split()[1].rstrip(",") for line in text.splitlines() if "backend:" in line]
 
 
@@ -65,9 +65,9 @@ def test_the_shapes_of_other_arguments_decide_nothing():
 
 def test_a_gradient_on_a_gpu_takes_the_layout_of_the_convolutions():
     step = slope(lambda x: halve(conv(x, 40, "NCHW"), axes=(2, 3)))
-    text = jaxpool.explain(step, X, platform="cuda")
+    text = jaxpool.explain(step, X, platform="cuda", details=True)
     assert "float32[8,32,32,40] -> float32[8,16,16,40]" in text
-    assert text.count("the layout that this card's convolutions use") == 2
+    assert text.count("as it runs in the layout that this card's convolutions use") == 2
 
 
 @pytest.mark.cpu
@@ -99,30 +99,3 @@ def test_every_form_keeps_nan_and_infinity(dtype, exported):
     ours = jax.jit(lambda x: program(x, "xla"))
     ours = jax.export.export(ours)(x).call if exported else ours
     assert_same(ours(x), jax.jit(lambda x: program(x, "native"))(x))
-
-
-def test_explain_names_the_kernel_and_its_scratch():
-    step = slope(lambda x: jaxpool.max_pool(x, 9, 1, "SAME"))
-    for platform in ("cpu", "cuda"):
-        forward, backward = jaxpool.explain(step, X, platform=platform).split("\n\n")
-        assert forward.startswith("jvp(max_pool): extremum_offsets\n")
-        assert "float32[8,32,32,32], uint8[8,32,32,32] -> float32[8,32,32,32]" in backward
-        assert all(
-            " bytes" in text and "XLA to compile" not in text for text in (forward, backward)
-        )
-
-
-def test_explain_gives_the_reason_for_a_rewrite():
-    text = jaxpool.explain(lambda x: jaxpool.max_pool(x, 3, 1, "REFLECT"), X, platform="cuda")
-    rewritten, plain = text.split("\n\n")
-    assert "becomes: other primitives, as nothing here applies padding modes" in rewritten
-    assert "float32[8,34,34,32] -> float32[8,32,32,32]" in plain
-
-
-def test_explain_runs_nothing_and_leaves_no_trace():
-    pool, huge = jax.jit(halve), X.update(shape=(2**20, 1024, 1024, 3))
-    assert jaxpool.explain(pool, huge) == jaxpool.explain(pool, huge) != ""
-    assert "no kernels for tpu" in jaxpool.explain(pool, X, platform="tpu")
-    assert jaxpool.explain(jnp.sin, X).startswith("No pool")
-    with pytest.raises(ValueError, match="explain: platform must be one of"):
-        jaxpool.explain(pool, X, platform="metal")

@@ -97,7 +97,7 @@ def test_our_time_is_kept_when_a_peer_fails(monkeypatch):
 
 def plans_on_a_gpu(function, *shapes):
     arrays = (jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes)
-    return jaxpool.explain(function, *arrays, platform="cuda")
+    return jaxpool.explain(function, *arrays, platform="cuda", details=True)
 
 
 def test_the_cases_reach_every_family_of_cuda_kernels():
