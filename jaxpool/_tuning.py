@@ -14,13 +14,8 @@ MAX_OPERATIONS_SURVEYED = 100
 
 # What the CPU's kernels are given.
 
-# In elements. The kernels widen bytes a slab at a time, and one thread takes a slab, so it must be
-# small. For a small call or small images, widening in the kernel costs more than XLA's copy.
-MAX_WIDENED_SLAB = 1 << 19
+# In elements. XLA widens fewer bytes than this itself, and may then fuse the whole pool.
 MIN_WIDENED_CALL = 1 << 16
-MIN_WIDENED_IMAGE = 1 << 8
-# Fewer channels are faster with a mask each, as a vector then spans several pixels.
-MIN_CHANNELS_TO_SHARE_A_MASK = 8
 
 # Pools that are composed from others.
 

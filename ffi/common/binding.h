@@ -38,6 +38,8 @@ inline DType dtype_of(ffi::DataType type) {
       return DType::kU8;
     case ffi::DataType::S32:
       return DType::kI32;
+    case ffi::DataType::S16:
+      return DType::kI16;
     case ffi::DataType::U16:
       return DType::kU16;
     case ffi::DataType::U32:
@@ -85,68 +87,74 @@ inline ffi::Error error_of(const std::string& target, std::exception_ptr excepti
   }
 }
 
-// XLA hands over an array attribute in a span of its own.
 template <class T>
-struct FfiAttribute {
-  using Type = T;
-};
-template <class T>
-struct FfiAttribute<std::span<const T>> {
-  using Type = ffi::Span<const T>;
-};
-
-template <class T>
-void assign(T& attribute, T value) {
-  attribute = value;
+void read_attribute(const ffi::Dictionary& values, std::string_view name, T& attribute) {
+  auto value = values.get<T>(name);
+  if (value.has_error()) {
+    throw std::invalid_argument(std::string(name) + ": " + value.error().message());
+  }
+  attribute = *value;
 }
+
+// XLA hands over an array in a span of its own.
 template <class T>
-void assign(std::span<const T>& attribute, ffi::Span<const T> value) {
+void read_attribute(const ffi::Dictionary& values, std::string_view name,
+                    std::span<const T>& attribute) {
+  ffi::Span<const T> value;
+  read_attribute(values, name, value);
   attribute = {value.begin(), value.size()};
 }
 
-// Adds the attributes to a binding, and binds it to `call`.
-template <class Binding, class Call>
-const ffi::Ffi* bind_attributes(Binding&& binding, Call call, ffi::Traits traits) {
-  return binding.To(call, {traits}).release();
-}
-template <class Binding, class Call, class First, class... Rest>
-const ffi::Ffi* bind_attributes(Binding&& binding, Call call, ffi::Traits traits, First first,
-                                Rest... rest) {
-  using Type = typename FfiAttribute<typename First::Type>::Type;
-  return bind_attributes(std::move(binding).template Attr<Type>(first.name), call, traits, rest...);
+template <class Family>
+typename Family::Attributes attributes_of(const ffi::Dictionary& values) {
+  return std::apply(
+      [&](auto... each) {
+        typename Family::Attributes attributes{};
+        int missing = (!each.is_optional + ...);
+        for (const std::string_view name : values) {
+          const auto read = [&](auto attribute) {
+            if (name != attribute.name) return false;
+            read_attribute(values, name, attributes.*attribute.member);
+            missing -= !attribute.is_optional;
+            return true;
+          };
+          if (!(read(each) || ...))
+            throw std::invalid_argument("it has no attribute " + std::string(name));
+        }
+        require(missing == 0, "an attribute is missing");
+        return attributes;
+      },
+      Family::kAttributes);
 }
 
 // A Platform provides, for the op and the problem of each family that it runs,
 //   Context                 what to ask XLA for: a thread pool, a stream
 //   traits(op)
 //   run(context, problem)   which may throw, and whose result an ffi::Error converts to
-template <class Platform, class Family, class Row, size_t... i>
-const ffi::Ffi* make_handler(const Row& row, std::index_sequence<i...>) {
-  const auto call = [&row](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                           auto... values) {
-    typename Family::Attributes attributes{};
-    (assign(attributes.*std::get<i>(Family::kAttributes).member, values), ...);
+template <class Platform, class Family, size_t kRow>
+XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
+  static constexpr auto& kOperation = Family::kOperations[kRow];
+  const auto call = [](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
+                       ffi::Dictionary values) {
     const auto run = [&] {
       const Buffers in(operands), out(results);
       require_no_overlap(in, out);
-      return Platform::run(context, Family::describe(row.op, attributes, in, out));
+      return Platform::run(context,
+                           Family::describe(kOperation.op, attributes_of<Family>(values), in, out));
     };
     try {
       return run();
     } catch (...) {
-      return decltype(run())(error_of(row.target, std::current_exception()));
+      return decltype(run())(error_of(kOperation.target, std::current_exception()));
     }
   };
-  return bind_attributes(
-      ffi::Ffi::Bind().Ctx<typename Platform::Context>().RemainingArgs().RemainingRets(), call,
-      Platform::traits(row.op), std::get<i>(Family::kAttributes)...);
-}
-
-template <class Platform, class Family, size_t kRow>
-XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
-  constexpr size_t kAttributeCount = std::tuple_size_v<decltype(Family::kAttributes)>;
-  static const ffi::Ffi* handler = make_handler<Platform, Family>(
-      Family::kOperations[kRow], std::make_index_sequence<kAttributeCount>());
+  static const ffi::Ffi* handler = ffi::Ffi::Bind()
+                                       .Ctx<typename Platform::Context>()
+                                       .RemainingArgs()
+                                       .RemainingRets()
+                                       .Attrs()
+                                       .To(call, {Platform::traits(kOperation.op)})
+                                       .release();
   return handler->Call(frame);
 }
 

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <span>
 #include <stdexcept>
+#include <string_view>
 
 #include "common/ops.h"
 
@@ -23,12 +24,12 @@ struct Buffer {
 // A number, a bool, or a std::span of numbers.
 template <class Attributes, class T>
 struct Attribute {
-  using Type = T;
-  const char* name;
+  std::string_view name;
   T Attributes::* member;
+  bool is_optional = false;  // then the member keeps its default
 };
 template <class Attributes, class T>
-Attribute(const char*, T Attributes::*) -> Attribute<Attributes, T>;
+Attribute(const char*, T Attributes::*, auto...) -> Attribute<Attributes, T>;
 
 // These throw std::invalid_argument.
 void require(bool condition, const char* rule);

@@ -17,7 +17,8 @@ enum class DType : uint8_t {
   kI8,
   kU8,
   kI32,
-  kU16,  // offsets only
+  kI16,
+  kU16,
   kU32,  // offsets only
   kOther,
 };
@@ -41,6 +42,8 @@ inline constexpr DTypeSet kFloatDTypes = {DType::kF64, DType::kF32,      DType::
                                           DType::kF16, DType::kF8E4M3FN, DType::kF8E5M2};
 inline constexpr DTypeSet kSummableDTypes = kFloatDTypes | DTypeSet{DType::kI32};
 inline constexpr DTypeSet kOrderedDTypes = kSummableDTypes | DTypeSet{DType::kI8, DType::kU8};
+// Only the CPU takes these as values, and only for extrema with no offsets and no activation.
+inline constexpr DTypeSet kShortIntegerDTypes = {DType::kI16, DType::kU16};
 
 constexpr bool is_float(DType type) { return kFloatDTypes.contains(type); }
 
@@ -59,6 +62,7 @@ inline constexpr DTypeInfo kDTypes[] = {
     {DType::kI8, "int8"},
     {DType::kU8, "uint8"},
     {DType::kI32, "int32"},
+    {DType::kI16, "int16"},
     {DType::kU16, "uint16"},
     {DType::kU32, "uint32"},
 };
@@ -87,6 +91,7 @@ constexpr int size_of(DType type) {
       return 4;
     case DType::kBF16:
     case DType::kF16:
+    case DType::kI16:
     case DType::kU16:
       return 2;
     default:

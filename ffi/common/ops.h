@@ -9,6 +9,7 @@
 #include <array>
 #include <initializer_list>
 #include <span>
+#include <utility>
 
 #include "common/dtype.h"
 
@@ -45,13 +46,16 @@ class BufferSpecs {
   size_t count_;
 };
 
+// Applied to the rounded result. Where its slope is 0, or the result NaN, there is no winner.
+enum class Activation : int32_t { kNone = 0, kRelu = 1, kRelu6 = 2 };
+
 // A forward operation computes each element of `y`, and a backward one each element of `x`.
 enum class Direction : uint8_t { kForward, kBackward };
 
 template <class Enum>
 struct Operation {
   Enum op;
-  // It lives on in compilation caches, so a change in meaning or attributes takes a new name.
+  // It lives on in compilation caches, so a change in its meaning takes a new name.
   const char* target;
   BufferSpecs operands, results;
   Direction direction;
@@ -63,12 +67,6 @@ struct Operation {
            std::ranges::count(results, content, &BufferSpec::content);
   }
 };
-
-// The row of `op` in a table.
-template <class Enum, size_t kRows>
-constexpr const Operation<Enum>& row_of(const Operation<Enum> (&table)[kRows], Enum op) {
-  return *std::ranges::find(table, op, &Operation<Enum>::op);
-}
 
 inline constexpr BufferSpec kX{Content::kValues, Side::kInput}, kY{Content::kValues, Side::kOutput};
 inline constexpr BufferSpec kOffsets{Content::kOffsets, Side::kOutput};
@@ -148,45 +146,17 @@ constexpr Algebra algebra(Op op) { return operation(op).algebra; }
 static_assert(std::ranges::all_of(kWindowOps, [](auto& row) { return &operation(row.op) == &row; }),
               "the rows must be in the order of the enum");
 
-// The family of windows with a mask or padding modes, on the CPU. See staged.h, also for the
-// operands that may follow these.
-enum class StagedOp : uint8_t { kExtremum, kExtremumOffsets, kScatter, kSum, kSpread, kByteSum };
-
-inline constexpr BufferSpec kBytes{};  // int8 or uint8, shaped like `x`, which count as values
-
-// clang-format off
-inline constexpr Operation<StagedOp> kStagedOps[] = {
-  // op                        target                             operands        results         direction             dtypes           activates
-  {StagedOp::kExtremum,        "jaxpool_staged_extremum",         {kX},           {kY},           Direction::kForward,  kOrderedDTypes,  true},
-  {StagedOp::kExtremumOffsets, "jaxpool_staged_extremum_offsets", {kX},           {kY, kOffsets}, Direction::kForward,  kOrderedDTypes,  true},
-  {StagedOp::kScatter,         "jaxpool_staged_scatter",          {kY, kOffsets}, {kX},           Direction::kBackward, kFloatDTypes},
-  {StagedOp::kSum,             "jaxpool_staged_sum",              {kX},           {kY},           Direction::kForward,  kSummableDTypes, true},
-  {StagedOp::kSpread,          "jaxpool_staged_spread",           {kY},           {kX},           Direction::kBackward, kFloatDTypes},
-  {StagedOp::kByteSum,         "jaxpool_staged_byte_sum",         {kBytes},       {kY},           Direction::kForward,  {DType::kF32, DType::kI32}, true},
+// Modules that earlier releases exported call the same operations on the CPU by these names too.
+inline constexpr std::pair<const char*, Op> kFormerTargets[] = {
+    {"jaxpool_staged_extremum", Op::kExtremum},
+    {"jaxpool_staged_extremum_offsets", Op::kExtremumOffsets},
+    {"jaxpool_staged_scatter", Op::kScatter},
+    {"jaxpool_staged_sum", Op::kSum},
+    {"jaxpool_staged_byte_sum", Op::kSum},
+    {"jaxpool_staged_norm", Op::kSum},
+    {"jaxpool_staged_spread", Op::kSpread},
+    {"jaxpool_staged_norm_gradient", Op::kSpread},
 };
-// clang-format on
-
-constexpr const Operation<StagedOp>& operation(StagedOp op) { return row_of(kStagedOps, op); }
-
-// The family of Lp norms over windows, on the CPU. See norms.h.
-enum class NormOp : uint8_t {
-  kNorm,      // x -> y
-  kGradient,  // dy, x, y -> dx
-};
-
-inline constexpr BufferSpec kNorms{};  // float32, shaped like `y`
-inline constexpr DTypeSet kNormDTypes{DType::kF32, DType::kBF16, DType::kF16, DType::kF8E4M3FN,
-                                      DType::kF8E5M2};
-
-// clang-format off
-inline constexpr Operation<NormOp> kNormOps[] = {
-  // op               target                          operands              results   direction             dtypes
-  {NormOp::kNorm,     "jaxpool_staged_norm",          {kX},                 {kNorms}, Direction::kForward,  kNormDTypes},
-  {NormOp::kGradient, "jaxpool_staged_norm_gradient", {kNorms, kX, kNorms}, {kX},     Direction::kBackward, kNormDTypes},
-};
-// clang-format on
-
-constexpr const Operation<NormOp>& operation(NormOp op) { return row_of(kNormOps, op); }
 
 // The family of regions, whose boxes are data. See regions.h.
 enum class RegionOp : uint8_t {
@@ -200,18 +170,26 @@ enum class RegionOp : uint8_t {
 
 inline constexpr BufferSpec kShapes{}, kMaps{};
 
+struct RegionOperation : Operation<RegionOp> {
+  Algebra algebra;  // a winner is written down as an index, not as an offset
+};
+
 // clang-format off
-inline constexpr Operation<RegionOp> kRegionOps[] = {
-  // op                       target                         operands                        results         direction             dtypes
-  {RegionOp::kAlign,          "jaxpool_roi_align",           {kX, kShapes, kMaps},           {kY},           Direction::kForward,  kFloatDTypes},
-  {RegionOp::kSpread,         "jaxpool_roi_spread",          {kY, kShapes, kMaps},           {kX},           Direction::kBackward, kFloatDTypes},
-  {RegionOp::kMaximum,        "jaxpool_roi_maximum",         {kX, kShapes, kMaps},           {kY},           Direction::kForward,  kSummableDTypes},
-  {RegionOp::kMaximumIndices, "jaxpool_roi_maximum_indices", {kX, kShapes, kMaps},           {kY, kIndices}, Direction::kForward,  kFloatDTypes},
-  {RegionOp::kGather,         "jaxpool_roi_gather",          {kX, kIndices, kShapes, kMaps}, {kY},           Direction::kForward,  kFloatDTypes},
-  {RegionOp::kScatter,        "jaxpool_roi_scatter",         {kY, kIndices, kShapes, kMaps}, {kX},           Direction::kBackward, kFloatDTypes},
+inline constexpr RegionOperation kRegionOps[] = {
+  // op                        target                         operands                        results         direction             dtypes            algebra
+  {{RegionOp::kAlign,          "jaxpool_roi_align",           {kX, kShapes, kMaps},           {kY},           Direction::kForward,  kFloatDTypes},    {Merge::kAdd,     Selection::kAll}},
+  {{RegionOp::kSpread,         "jaxpool_roi_spread",          {kY, kShapes, kMaps},           {kX},           Direction::kBackward, kFloatDTypes},    {Merge::kAdd,     Selection::kAll}},
+  {{RegionOp::kMaximum,        "jaxpool_roi_maximum",         {kX, kShapes, kMaps},           {kY},           Direction::kForward,  kSummableDTypes}, {Merge::kCompare, Selection::kAll}},
+  {{RegionOp::kMaximumIndices, "jaxpool_roi_maximum_indices", {kX, kShapes, kMaps},           {kY, kIndices}, Direction::kForward,  kFloatDTypes},    {Merge::kCompare, Selection::kFindsOffsets}},
+  {{RegionOp::kGather,         "jaxpool_roi_gather",          {kX, kIndices, kShapes, kMaps}, {kY},           Direction::kForward,  kFloatDTypes},    {Merge::kMove,    Selection::kFollowsIndices}},
+  {{RegionOp::kScatter,        "jaxpool_roi_scatter",         {kY, kIndices, kShapes, kMaps}, {kX},           Direction::kBackward, kFloatDTypes},    {Merge::kAdd,     Selection::kFollowsIndices}},
 };
 // clang-format on
 
-constexpr const Operation<RegionOp>& operation(RegionOp op) { return row_of(kRegionOps, op); }
+constexpr const RegionOperation& operation(RegionOp op) { return kRegionOps[size_t(op)]; }
+constexpr Algebra algebra(RegionOp op) { return operation(op).algebra; }
+
+static_assert(std::ranges::all_of(kRegionOps, [](auto& row) { return &operation(row.op) == &row; }),
+              "the rows must be in the order of the enum");
 
 }  // namespace jaxpool

@@ -56,9 +56,12 @@ PlanSummary plan_call(const std::string& target, const ArrayTypes& operands,
     if (row.target != target) continue;
     typename Family::Attributes attributes{};
     AttributeReader reader;
-    std::apply(
-        [&](auto... each) { (reader.read(values[each.name], attributes.*each.member), ...); },
-        Family::kAttributes);
+    const auto read = [&](auto attribute) {
+      const nanobind::str name(attribute.name.data(), attribute.name.size());
+      if (!attribute.is_optional || values.contains(name))
+        reader.read(values[name], attributes.*attribute.member);
+    };
+    std::apply([&](auto... each) { (read(each), ...); }, Family::kAttributes);
     return summarize(
         Family::describe(row.op, attributes, buffers_of(operands), buffers_of(results)));
   }

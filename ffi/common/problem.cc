@@ -8,7 +8,7 @@
 namespace jaxpool {
 namespace {
 
-constexpr size_t kAxisFields = 8;
+constexpr size_t kAxisFields = Attributes::kAxisFields;
 
 Axis parse_axis(std::span<const int64_t> field) {
   constexpr int64_t kMax = kSizeLimit - 1;
@@ -40,7 +40,7 @@ Axis parse_axis(std::span<const int64_t> field) {
 // The batch and channel axes come from `like`; `require_shape` holds the rest against it.
 Geometry parse_geometry(const Attributes& attributes, std::span<const int64_t> like) {
   require(attributes.axes.size() % kAxisFields == 0, "axes must hold eight numbers per axis");
-  const int64_t rank = std::ssize(like), pooled = attributes.axes.size() / kAxisFields;
+  const int64_t rank = std::ssize(like), pooled = attributes.pooled_axes();
   require_within("the number of pooled axes", pooled, 1, lesser(kMaxAxes, rank));
   require_within("first_axis", attributes.first_axis, 0, rank - pooled);
 
@@ -76,8 +76,9 @@ void require_shape(const Buffer& buffer, bool is_input_shaped, const Attributes&
   }
 }
 
-// The rules on dtypes that depend on the attributes.
-void require_dtypes(const Problem& problem) {
+}  // namespace
+
+void check_dtypes(const Problem& problem) {
   if (problem.algebra().adds() && !is_float(problem.dtype)) {
     require(problem.divisor_rule == Divisor::kConstant && problem.divisor == 1,
             "a sum takes floats, or int32 with no divisor");
@@ -91,17 +92,18 @@ void require_dtypes(const Problem& problem) {
           "uint32 offsets need values of at least 16 bits");
 }
 
-}  // namespace
-
-Geometry simplify(const Geometry& geometry) {
+Geometry simplify(const Geometry& geometry, bool keeps_outer, bool keeps_inner) {
   Geometry simple;
   simple.outer = geometry.outer;
   simple.inner = geometry.inner;
+  const auto joins = [&](int a, bool is_kept) {
+    return geometry.axes[a].is_identity() && (!is_kept || geometry.axes[a].size == 1);
+  };
   int first = 0, last = kMaxAxes - 1;
-  for (; first <= last && geometry.axes[last].is_identity(); --last) {
+  for (; first <= last && joins(last, keeps_inner); --last) {
     simple.inner *= geometry.axes[last].size;
   }
-  for (; first <= last && geometry.axes[first].is_identity(); ++first) {
+  for (; first <= last && joins(first, keeps_outer); ++first) {
     simple.outer *= geometry.axes[first].size;
   }
   for (int from = last, to = kMaxAxes; from >= first; --from) {
@@ -117,8 +119,8 @@ Geometry simplify(const Geometry& geometry) {
   return simple;
 }
 
-Problem check_call(Op op, const Attributes& attributes, std::span<const Buffer> operands,
-                   std::span<const Buffer> results) {
+Problem check_layout(Op op, const Attributes& attributes, std::span<const Buffer> operands,
+                     std::span<const Buffer> results) {
   const Operation<Op>& row = operation(op);
   check_buffers(row, operands, results);
   require_within("activation", attributes.activation, 0, 2);
@@ -149,10 +151,16 @@ Problem check_call(Op op, const Attributes& attributes, std::span<const Buffer> 
   };
   for (size_t i = 0; i < results.size(); ++i) take(row.results[i], results[i]);
   for (size_t i = 0; i < operands.size(); ++i) take(row.operands[i], operands[i]);
-  require_dtypes(problem);
   if (row.uses(Content::kIndices)) {
     require(problem.geometry.in_pixels() <= kSizeLimit, "indices would not fit int32");
   }
+  return problem;
+}
+
+Problem check_call(Op op, const Attributes& attributes, std::span<const Buffer> operands,
+                   std::span<const Buffer> results) {
+  const Problem problem = check_layout(op, attributes, operands, results);
+  check_dtypes(problem);
   return problem;
 }
 

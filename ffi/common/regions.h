@@ -40,7 +40,7 @@ struct RegionProblem {
   const int32_t* maps;
 
   constexpr bool is_backward() const { return operation(op).direction == Direction::kBackward; }
-  constexpr bool is_sampled() const { return op == RegionOp::kAlign || op == RegionOp::kSpread; }
+  constexpr bool is_sampled() const { return algebra(op).sums(); }
   JAXPOOL_HD constexpr int64_t bins() const { return int64_t{out[0]} * out[1]; }
   constexpr int64_t y_elements() const { return batch * boxes * planes * bins() * inner; }
   constexpr int64_t result_elements() const {

@@ -4,14 +4,16 @@
 #include <string>
 #include <utility>
 
-#include "common/norms.h"
 #include "common/problem.h"
 #include "common/regions.h"
-#include "common/staged.h"
 #include "cpu/kernels.h"
+#include "cpu/plan/forcing.h"
 #include "cpu/runtime/parallel_for.h"
 
 namespace jaxpool::cpu {
+
+// Holds for all calls on windows from now on. Only for tests and benchmarks, while no call runs.
+void force(const Forcing& forcing);
 
 // The plan in words, and the scratch of one thread in bytes.
 std::pair<std::string, int64_t> summarize(const Problem& problem, Machine machine);
@@ -26,14 +28,5 @@ std::pair<std::string, int64_t> summarize(const RegionProblem& problem, Machine 
 bool run_if_small(const RegionProblem& problem, const InstructionSet& isa);
 void run(const RegionProblem& problem, const InstructionSet& isa, const Threads& threads,
          Done done);
-
-std::pair<std::string, int64_t> summarize(const StagedProblem& problem, Machine machine);
-bool run_if_small(const StagedProblem& problem, const InstructionSet& isa);
-void run(const StagedProblem& problem, const InstructionSet& isa, const Threads& threads,
-         Done done);
-
-std::pair<std::string, int64_t> summarize(const NormProblem& problem, Machine machine);
-bool run_if_small(const NormProblem& problem, const InstructionSet& isa);
-void run(const NormProblem& problem, const InstructionSet& isa, const Threads& threads, Done done);
 
 }  // namespace jaxpool::cpu

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "common/problem.h"
 #include "cpu/kernels.h"
 
 namespace jaxpool::cpu {

@@ -5,12 +5,10 @@
 #include <cstdint>
 #include <span>
 
-#include "common/problem.h"
-#include "cpu/norm_kernels.h"
+#include "common/geometry.h"
 #include "cpu/plan/machine.h"
 #include "cpu/region_kernels.h"
 #include "cpu/runtime/prefetcher.h"
-#include "cpu/staging_kernels.h"
 
 namespace jaxpool::cpu {
 
@@ -90,12 +88,12 @@ struct Operands {
   DType dtype;
   bool minimum;
   char* scratch;           // the pass's own
-  const char* source_end;  // of the call's array
+  const char* source_end;  // of the array that the first pass reads
   Prefetcher* prefetcher;
 };
 
-// One trip over a tile.
-struct Pass : Operands {
+// What a kernel is told of its pass.
+struct KernelArguments : Operands {
   // `direct` and `gather_gradient`
   const Tap* taps;
   uint32_t digit_weight;  // what one tap adds to an offset, in any pass along one axis
@@ -121,7 +119,7 @@ struct Pass : Operands {
       spilling_results;  // these first ones may store a whole vector, as later ones overwrite it
 };
 
-using Kernel = void (*)(const Pass&, const Box&, IndexPair);
+using Kernel = void (*)(const KernelArguments&, const Box&, IndexPair);
 
 // A pass reads and writes either elements, or the partial results of a reducer.
 enum Storage { kElements, kPartials };
@@ -201,10 +199,13 @@ struct WaitingTerms {
   uint32_t miss;  // the position of an empty slot, and of terms to drop
 };
 
+// These kernels take minutes to compile, so they see nothing of loads and stores.
+struct TransformKernels;
+
 struct InstructionSet {
   const char* name;
   Machine machine;
-  const Reduction& (*reduction)(const Problem&);
+  const Reduction& (*reduction)(Algebra, DType values, DType offsets);
   const Conversions& (*conversions)(DType);
   Transposes (*transposes)(int element_bytes, int lanes);
   // `positions` needs room for a vector past its end.
@@ -214,8 +215,7 @@ struct InstructionSet {
   int64_t (*join_terms)(WaitingTerms&, const uint32_t* positions, const float* values,
                         int64_t count, Terms ready, Prefetcher&);
   RegionKernel (*region_kernel)(RegionOp, DType);
-  const StagingKernels& (*staging_kernels)(DType);
-  const NormKernels& (*norm_kernels)(DType);
+  const TransformKernels& transforms;
 };
 
 }  // namespace jaxpool::cpu

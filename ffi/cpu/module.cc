@@ -2,11 +2,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <atomic>
 #include <variant>
 
 #include "common/binding.h"
 #include "common/plan_binding.h"
+#include "common/transform_family.h"
 #include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
 
@@ -55,7 +57,7 @@ PlanSummary summarize_call(const std::string& target, const ArrayTypes& operands
   require(vector_bytes == 0 || vector_bytes == 16 || vector_bytes == 32 || vector_bytes == 64,
           "vector_bytes must be 16, 32 or 64");
   const Machine machine = vector_bytes ? Machine{vector_bytes} : chosen.load()->machine;
-  return plan_call<WindowFamily, RegionFamily, StagedFamily, NormFamily>(
+  return plan_call<TransformFamily, RegionFamily>(
       target, operands, results, attributes,
       [&](const auto& problem) { return summarize(problem, machine); });
 }
@@ -76,15 +78,41 @@ void choose(const std::string& name) {
                               " on this processor, got '" + name + "'");
 }
 
+nanobind::dict handlers() {
+  nanobind::dict table = handler_table<Platform, TransformFamily, RegionFamily>();
+  for (const auto& [name, op] : kFormerTargets) table[name] = table[operation(op).target];
+  return table;
+}
+
+using Names = std::vector<std::string>;
+
+Techniques techniques_named(const Names& names) {
+  Techniques techniques = 0;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(kTechniqueNames, name);
+    if (found == std::end(kTechniqueNames))
+      throw std::invalid_argument("jaxpool: there is no technique '" + name + "'");
+    techniques |= 1u << (found - kTechniqueNames);
+  }
+  return techniques;
+}
+
+void force_plans(const Names& wanted, const Names& avoided, uint32_t tile_bytes) {
+  force({techniques_named(wanted), techniques_named(avoided), tile_bytes});
+}
+
 }  // namespace
 
 NB_MODULE(_cpu, module) {
   chosen = instruction_sets().back();
-  module.def("handlers",
-             handler_table<Platform, WindowFamily, RegionFamily, StagedFamily, NormFamily>);
+  module.def("handlers", handlers);
   using nanobind::arg;
   module.def("plan", summarize_call, arg("target"), arg("operands"), arg("results"),
              arg("attributes"), arg("vector_bytes") = 0);
+  module.def("force", force_plans, arg("wanted") = Names(), arg("avoided") = Names(),
+             arg("tile_bytes") = 0);
+  module.def("techniques",
+             [] { return Names(std::begin(kTechniqueNames), std::end(kTechniqueNames)); });
   module.def("instruction_sets", names);
   module.def("instruction_set", [] { return std::string(chosen.load()->name); });
   module.def("use_instruction_set", choose);

@@ -162,16 +162,14 @@ inline constexpr int64_t kRegionTileBytes = 256 << 10;    // of sums, which stay
 inline constexpr int64_t kRegionTileRowBytes = 16 << 10;  // a squarer tile cuts fewer boxes
 inline constexpr int64_t kMaxRegionTileChannels = 256;
 
-// Masks and padding modes
+// Loads and stores
 
-inline constexpr int64_t kSlabBytes = 192 << 10;  // leaves the plain call room in the L2 cache
-inline constexpr int64_t kSlabSlack = 4;          // how much larger one may be to fill the lanes
-inline constexpr int64_t kMinBandInHalos = 4;     // so that few elements are copied twice
-inline constexpr int64_t kStagingLeadBytes = 2 << 10;
-
-// Norms
-
-inline constexpr double kNormCycles = 1;         // an element's power or root, and trip to a slab
-inline constexpr double kNormTileCycles = 4000;  // starting the plain call
+inline constexpr int64_t kMaxLoadedBytes = 512 << 10;  // at once; more would leave the L2 cache
+inline constexpr int64_t kTransferLeadBytes = 2 << 10;
+inline constexpr double kTransferCycles = 0.06;  // for each byte that the reduction reads or writes
+inline constexpr double kMapCycles = 0.5;        // for an element's power or root
+inline constexpr double kStepCycles = 0.06;      // for an element's step of arithmetic
+inline constexpr double kTransferRunCycles = 4;  // starting a run of neighbouring elements
+inline constexpr double kTransferTileCycles = 500;
 
 }  // namespace jaxpool::cpu

@@ -1,16 +1,17 @@
 """Lp pooling."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Padding, PaddingMode, Sizes
 from jaxpool._backends.choose import Backend
-from jaxpool._core.windows import norm_primitives, norms, pools
+from jaxpool._core.sharding import placement
+from jaxpool._core.windows import masks, norm_primitives, norms, pools
 from jaxpool._geometry import Geometry
 from jaxpool._jax import tracing
 
@@ -93,22 +94,30 @@ def _lp_pool(
     p: float,
     is_in_jet: bool,
 ) -> jax.Array:
-    pool = functools.partial(_plain_lp_pool, geometry.padded, backend, p, is_in_jet)
+    valid = () if mask is None else (mask,)
     with jax.named_scope(function):
-        return pools.zeroed_and_padded(pool, geometry, x, mask)
+        if jnp.iscomplexobj(x):  # masked first, or a masked NaN would have a gradient
+            x = jnp.abs(masks.filled(*placement.with_mask(x, *valid)) if valid else x)
+        given, x = x.dtype, pools.promoted(x, jnp.mean)
+        if p != 1 and norm_primitives.suits(x, geometry, backend, p):
+            params: dict[str, Any] = {
+                "geometry": geometry,
+                "backend": backend,
+                "p": p,
+                "given": given,
+            }
+            return norm_primitives.norms_of(x, *valid, **params)
+        wide = norm_primitives.terms(x, *valid, geometry=geometry)
+        return _composed(wide, geometry.padded, backend, p, given, is_in_jet).astype(x.dtype)
 
 
-def _plain_lp_pool(
-    geometry: Geometry, backend: str, p: float, is_in_jet: bool, x: jax.Array
+def _composed(
+    x: jax.Array, geometry: Geometry, backend: str, p: float, given: np.dtype, is_in_jet: bool
 ) -> jax.Array:
-    x = jnp.abs(x) if jnp.iscomplexobj(x) else x
-    given, x = x.dtype, pools.promoted(x, jnp.mean)
-    wide, windows = norms.widened(x), norms.Windows(geometry, backend)
+    windows = norms.Windows(geometry, backend)
     if p == 1:
-        return windows.sum(norms.magnitude(wide)).astype(x.dtype)
-    if p > float(jnp.finfo(wide.dtype).max):
-        return windows.peak(wide).astype(x.dtype)
-    if norm_primitives.suits(x, geometry, backend, p):
-        return norm_primitives.norms_of(x, geometry, backend=backend, p=p, given=given)
-    method = norms.method_for(wide.dtype, geometry, backend, p, given)
-    return (method.norms(wide) if is_in_jet else norms.composed(method, wide)).astype(x.dtype)
+        return windows.sum(norms.magnitude(x))
+    if p > float(jnp.finfo(x.dtype).max):
+        return windows.peak(x)
+    method = norms.method_for(x.dtype, geometry, backend, p, given)
+    return method.norms(x) if is_in_jet else norms.composed(method, x)

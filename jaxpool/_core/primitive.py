@@ -29,8 +29,8 @@ class Pool(Primitive):
         per_shard: `(primitive, *operands)`, for operands that an `Explicit` mesh splits.
         with_modes: `(primitive, *operands)`, for a geometry that has padding modes.
         expand: The same result from other primitives, in place of the rules above.
-        staged: The same on the CPU's kernels, in place of either of those two.
-        from_bytes: The same again from int8 or uint8, which it widens to `dtype` as it goes.
+        transformed: The same in the loads and stores of the CPU's kernels, in place of either.
+        reads_bytes: Whether that rule takes the bytes that its first operand was widened from.
         widened: `(primitive, *operands)`, where values are too narrow for their offsets.
         jvp: `(primals, tangents) -> (results, tangents)`. Left out, the primitive is linear.
         transpose: `(cotangent, *other operands) -> cotangent`, wherever it is linear. A list
@@ -53,8 +53,8 @@ class Pool(Primitive):
         per_shard: Rule | None,
         with_modes: Rule | None = None,
         expand: Rule | None = None,
-        staged: Rule | None = None,
-        from_bytes: Rule | None = None,
+        transformed: Rule | None = None,
+        reads_bytes: bool = False,
         widened: Rule | None = None,
         jvp: Rule | None = None,
         transpose: Rule | None = None,
@@ -68,8 +68,8 @@ class Pool(Primitive):
         super().__init__(f"jaxpool_{name}")
         self.multiple_results, self.fuses = multiple_results, fuses
         self.xla, self.per_shard, self.call = xla, per_shard, call
-        self.with_modes, self.expand, self.staged = with_modes, expand, staged
-        self.from_bytes, self.widened = from_bytes, widened
+        self.with_modes, self.expand, self.transformed = with_modes, expand, transformed
+        self.reads_bytes, self.widened = reads_bytes, widened
         self.def_abstract_eval(shape)
         tracing.register_eager_call(self)
         jvp = functools.partial(_with_tangents_placed, jvp or functools.partial(_linear_jvp, self))

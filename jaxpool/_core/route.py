@@ -1,7 +1,6 @@
 """Every decision of what runs a primitive, each with its reason. `lowering.py` carries them out."""
 
 import functools
-import math
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -54,23 +53,20 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
     def chosen(can_fuse: bool) -> Choice:
         return backend if isinstance(backend, Choice) else choose(backend, site, can_fuse)
 
-    def staging() -> Choice | None:
-        choice = chosen(can_fuse=False) if _can_stage(site) else None
-        return choice if choice and choice.runner is Runner.KERNELS else None
-
     has_modes = primitive.with_modes and site.geometry and site.geometry.has_modes
     if primitive.widened and _is_too_narrow(site):
         form = functools.partial(primitive.widened, primitive)
         return rewrite(form, "its values are too narrow for vectors to keep offsets beside them")
-    if primitive.from_bytes and (choice := staging()) and (narrow := _before_widening(site)):
-        form = functools.partial(_from_bytes, primitive, dtype=site.results[0].dtype)
-        reason = "the kernels widen its bytes as they load them"
-        return rewrite(form, reason, choice)._replace(site=narrow)
-    if primitive.expand or has_modes:
-        if primitive.staged and (choice := staging()):
-            return rewrite(primitive.staged, "the kernels transform it as they load it", choice)
-        if primitive.expand:
-            return rewrite(primitive.expand, "it is composed from plain pools here")
+    is_plain = not (primitive.expand or has_modes)
+    if primitive.transformed and _can_transform(site):
+        narrow = _before_widening(site, is_plain) if primitive.reads_bytes else None
+        if (narrow or not is_plain) and (choice := chosen(can_fuse=False)).runner is Runner.KERNELS:
+            form = functools.partial(primitive.transformed, dtype=site.results[0].dtype)
+            reason = "the kernels transform it as they load and store"
+            return rewrite(form, reason, choice)._replace(site=narrow)
+    if primitive.expand:
+        return rewrite(primitive.expand, "it is composed from plain pools here")
+    if has_modes:
         form = functools.partial(primitive.with_modes, primitive)
         return rewrite(form, "nothing here applies padding modes as it loads")
     if primitive.per_shard and any(map(placement.is_split, site.operands)):
@@ -94,36 +90,23 @@ def _is_too_narrow(site: Site) -> bool:
     return offset_bytes == 4 and value_bytes < narrowest
 
 
-def _can_stage(site: Site) -> bool:
-    """Whether the CPU's kernels could apply the mask and the modes themselves."""
+def _can_transform(site: Site) -> bool:
+    """Only the CPU's kernels have loads and stores, and those exchange no halos."""
     assert site.geometry
-    return site.platforms == ("cpu",) and all(
-        is_static(axis.size, axis.extent)
-        and axis.size >= (axis.extent if axis.has_mode else 1)
-        and not placement.mesh_axes(site.operands[0].sharding, dim)
-        for dim, axis in site.geometry.by_dim
-    )
+    sharding = site.operands[0].sharding
+    is_split = any(placement.mesh_axes(sharding, dim) for dim in site.geometry.dims)
+    return site.platforms == ("cpu",) and not is_split
 
 
-def _before_widening(site: Site) -> Site | None:
-    """The bytes that the operand was widened from, if the CPU's kernels can spare XLA that copy."""
-    x, geometry = site.operands[0], site.geometry
-    if x.dtype.name not in ("float32", "int32"):
+def _before_widening(site: Site, is_plain: bool) -> Site | None:
+    """With the bytes that the first operand was widened from, to spare XLA that copy."""
+    x = site.operands[0]
+    if x.dtype.name not in ("float32", "int32") or not is_static(*x.shape):
         return None
-    assert geometry
-    axis, line = geometry.axes[0], math.prod(x.shape[geometry.dims[0] + 1 :])
-    # See `StagedPlan`: a band is four halos tall, and fewer than two bands are one.
-    band = 2 * max(axis.extent, axis.stride, 4 * (axis.extent - axis.stride))
-    slab = line * (axis.size if axis.adaptive else min(axis.size, band))
-    is_large = x.size >= _tuning.MIN_WIDENED_CALL and line * axis.size >= _tuning.MIN_WIDENED_IMAGE
-    if not is_large or slab > _tuning.MAX_WIDENED_SLAB:
+    if is_plain and x.size < _tuning.MIN_WIDENED_CALL:
         return None
     found = program.before_widening(site.ctx, site.values[0])
-    return found and Site(found[0], [found[1]], geometry, site.is_dry_run)
-
-
-def _from_bytes(primitive: Any, x: jax.Array, **params: Any) -> Any:
-    return primitive.from_bytes(x.astype(jnp.uint8) if x.dtype == bool else x, **params)
+    return found and Site(found[0], [found[1], *site.values[1:]], site.geometry, site.is_dry_run)
 
 
 def _with_axes_moved(

@@ -45,13 +45,14 @@ def upstream(ctx: Context, value: Any, ends: Container[str]) -> Iterator[Operati
 
 
 def before_widening(ctx: Context, value: Any) -> tuple[Context, ir.Value] | None:
-    """If the only operand was converted from bytes: the context that has those, and the bytes."""
+    """If the first operand was converted from bytes: the context that has those, and the bytes."""
     if isinstance(value.owner, ir.Block) or value.owner.operation.name != "stablehlo.convert":
         return None
     source = value.owner.operation.operands[0]
     if dtype := {"i1": np.bool_, "i8": np.int8, "ui8": np.uint8}.get(str(source.type.element_type)):
         x: Any = ctx.avals_in[0]
-        return ctx.replace(avals_in=[x.update(dtype=np.dtype(dtype), weak_type=False)]), source
+        narrow = x.update(dtype=np.dtype(dtype), weak_type=False)
+        return ctx.replace(avals_in=[narrow, *ctx.avals_in[1:]]), source
     return None
 
 

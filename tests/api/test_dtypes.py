@@ -104,6 +104,7 @@ def test_complex_inputs(backend):
 def test_the_cpu_kernels_read_bytes_with_no_wide_copy(dtype, shape):
     x = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     x = x > 99 if dtype == "bool" else x.view(dtype)
+    valid = np.arange(shape[2])[:, None] % 5 > 0
 
     def pools(backend, x):
         return [
@@ -111,24 +112,16 @@ def test_the_cpu_kernels_read_bytes_with_no_wide_copy(dtype, shape):
             jaxpool.avg_pool(x, 5, 4, "SAME", False, backend=backend),
             jaxpool.avg_pool(x, 3, 2, 1, padding_mode="reflect", backend=backend),
             jaxpool.sum_pool(x.astype(np.int32), 3, 3, activation="relu", backend=backend),
+            jaxpool.avg_pool(x, 5, 4, 2, where=valid, padding_mode="wrap", backend=backend),
+            jaxpool.lp_pool(x, 4, 4, where=valid, backend=backend),
         ]
 
     executable = compiled(functools.partial(pools, "native"), x)
-    assert set(kernels(executable)) == {"staged_byte_sum"}
+    assert set(kernels(executable)) == {"sum"}
     as_uint8 = x.nbytes if dtype == "bool" else 0
-    assert executable.memory_analysis().temp_size_in_bytes - as_uint8 < x.nbytes
+    masks = x.size // shape[-1]  # one for each image
+    assert executable.memory_analysis().temp_size_in_bytes - as_uint8 - masks < x.nbytes
     assert_same(executable(x), run(functools.partial(pools, "xla"), x), 1e-6)
-
-
-@pytest.mark.cpu
-@pytest.mark.parametrize(
-    ("shape", "window", "stride"),
-    [((1, 1024, 2000, 1), 131, 1), ((1, 2000, 2000, 1), 2, (2000, 2)), ((40000, 4, 1), 2, 1)],
-)
-def test_bytes_are_not_staged_in_huge_slabs_or_tiny_images(shape, window, stride):
-    x = jax.ShapeDtypeStruct(shape, np.uint8)
-    pool = jax.jit(lambda x: jaxpool.avg_pool(x, (window,), stride, backend="native"))
-    assert "@jaxpool_sum" in pool.lower(x).as_text()
 
 
 @pytest.mark.cpu

@@ -215,15 +215,20 @@ def test_the_program_does_not_grow_with_the_window():
         ("float16", 0.9, 2**-10),
     ],
 )
-def test_the_cpu_kernels_keep_no_array_of_powers(dtype, p, tolerance):
+@pytest.mark.parametrize("is_masked_and_padded", [False, True])
+def test_the_cpu_kernels_keep_no_array_of_powers(dtype, p, tolerance, is_masked_and_padded):
     x = normal(0, 2, 150, 161, 3).astype(jnp.dtype(dtype))
+    options = {"p": p}
+    if is_masked_and_padded:
+        options |= {"where": np.arange(161)[:, None] % 7 > 0, "padding_mode": ("wrap", "reflect")}
+        x[:, :, ::7] = np.nan
 
     def gradient(backend, x):
-        y, pull_back = jax.vjp(lambda x: jaxpool.lp_pool(x, 5, 4, 1, p=p, backend=backend), x)
+        y, pull_back = jax.vjp(lambda x: jaxpool.lp_pool(x, 5, 4, 1, backend=backend, **options), x)
         return y, *pull_back(jnp.ones_like(y))
 
     executable = compiled(lambda x: gradient("auto", x), x)
-    assert kernels(executable) == {"staged_norm": 1, "staged_norm_gradient": 1}
+    assert kernels(executable) == {"sum": 1, "spread": 1}
     assert executable.memory_analysis().temp_size_in_bytes < x.nbytes / 2
     assert_same(executable(x), run(lambda x: gradient("xla", x), x), tolerance)
 
@@ -241,5 +246,5 @@ def test_an_explicit_mesh_gives_the_results_of_one_device(split):
 def test_a_gpu_composes_the_norm_from_sums():
     gradient = jax.grad(lambda x: jaxpool.lp_pool(x, 5).sum())
     text = jaxpool.explain(gradient, normal(0, 2, 99, 99, 8), platform="cuda", details=True)
-    assert "lp_pool): sum" in text and "spread" in text and "powers" not in text
+    assert "lp_pool): sum" in text and "spread" in text and "load(" not in text
     assert len(re.findall(r": norm\w*\n.*\n  becomes: other primitives", text)) == 2

@@ -206,7 +206,7 @@ def test_a_mode_for_each_axis_with_a_mask(backend):
     ],
 )
 def test_large_arrays_redo_only_their_borders(backend, monkeypatch, windows, channels, dtype):
-    monkeypatch.setattr(route, "_can_stage", lambda _: False)  # as on a GPU
+    monkeypatch.setattr(route, "_can_transform", lambda _: False)  # as on a GPU
     monkeypatch.setattr(_tuning, "MIN_ELEMENTS_FOR_STRIPS", 0)
     patched, calls = strips._patched, []
     monkeypatch.setattr(strips, "_patched", lambda *args: calls.append(0) or patched(*args))
@@ -224,7 +224,7 @@ def test_large_arrays_redo_only_their_borders(backend, monkeypatch, windows, cha
     ],
 )
 @pytest.mark.cpu
-def test_the_cpu_stages_large_arrays_with_no_copy_of_them(shape, mask_shape, axes, dtype):
+def test_the_cpu_kernels_take_large_arrays_with_no_copy_of_them(shape, mask_shape, axes, dtype):
     x, mask = masked_data(shape, mask_shape, jnp.dtype(dtype))
 
     def pools(backend, x, mask):
@@ -241,7 +241,7 @@ def test_the_cpu_stages_large_arrays_with_no_copy_of_them(shape, mask_shape, axe
         return results
 
     executable = compiled(functools.partial(pools, "auto"), x, mask)
-    assert {"staged_extremum_offsets", "staged_scatter", "staged_spread"} < set(kernels(executable))
+    assert {"extremum_offsets", "scatter", "spread"} < set(kernels(executable))
     assert executable.memory_analysis().temp_size_in_bytes < x.nbytes / 2
     wanted = run(functools.partial(pools, "xla"), x, mask)
     assert_same(executable(x, mask), wanted, 1e-5 if dtype == "float32" else 2**-7)

@@ -95,10 +95,11 @@ def test_a_window_and_padding_of_100000_on_a_tiny_input(backend, shape, strides)
     x = np.arange(1.0, np.prod(shape) + 1, dtype=np.float32).reshape(shape)
     # Along an axis, this many windows hold each element.
     holders = (100_000 // strides) ** (len(shape) - 2)
+    window = (100_000,) * (len(shape) - 2)
 
     def total(pool):
         return jax.value_and_grad(
-            lambda x: jnp.maximum(pool(x, (100_000,), strides, 100_000, backend=backend), 0).sum()
+            lambda x: jnp.maximum(pool(x, window, strides, 100_000, backend=backend), 0).sum()
         )
 
     value, gradient = jax.jit(total(jaxpool.sum_pool))(x)

@@ -61,19 +61,25 @@ CALLS = [
     Call("unpool", [y, indices], [x]),
     Call("pick", [x, indices], [y]),
 ]
-NORM = Call(
-    "staged_norm", [x], [y], {k: ATTRIBUTES[k] for k in ("first_axis", "axes")} | {"p": 2.0}
-)
-NORM_GRADIENT = NORM._replace(target="staged_norm_gradient", operands=[y, x, y], results=[x])
+NORM = Call("sum", [x], [y]).changed(p=2.0)
+NORM_GRADIENT = NORM._replace(target="spread", operands=[y, x, y], results=[x])
+mask, divisors = ((*X[:-1], 1), "uint8"), ((*Y[:-1], 1), "float32")
+MEAN = Call("sum", [(X, "uint8"), mask, divisors], [y]).changed(modes=np.int64([1, 2]))
+TRANSFORMED_CALLS = [
+    MEAN,
+    MEAN._replace(target="spread", operands=[y, mask, divisors], results=[x]),
+    MEAN._replace(target="scatter", operands=[y, offsets], results=[x]),
+    NORM_GRADIENT._replace(operands=[y, x, y, mask]).changed(modes=np.int64([3, 4])),
+]
 
 
 def test_the_target_names_never_change():
-    staged = "extremum", "extremum_offsets", "scatter", "sum", "spread", "byte_sum"
-    staged += "norm", "norm_gradient"
+    former = "extremum", "extremum_offsets", "scatter", "sum", "spread", "byte_sum"
+    former += "norm", "norm_gradient"
     regions = "align", "spread", "maximum", "maximum_indices", "gather", "scatter"
     assert set(extension.cpu.handlers()) == {
         *(f"jaxpool_{call.target}" for call in CALLS),
-        *(f"jaxpool_staged_{name}" for name in staged),
+        *(f"jaxpool_staged_{name}" for name in former),
         *(f"jaxpool_roi_{name}" for name in regions),
     }
 
@@ -81,7 +87,9 @@ def test_the_target_names_never_change():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (MAX._replace(operands=[x, x]), "number of operands must be from 1 to 1, got 2"),
+        (MAX._replace(operands=[x] * 4), "number of operands must be from 1 to [13], got 4"),
+        (MAX.changed(maximum=True), "it has no attribute maximum"),
+        (MAX._replace(attributes={"axes": ATTRIBUTES["axes"]}), "an attribute is missing"),
         (MAX._replace(results=[x]), "axis 1 of a buffer must have size 4, got 7"),
         (MAX._replace(operands=[(X[1:], "float32")]), "same rank"),
         (MAX._replace(operands=[(X, "float16")]), "same dtype"),
@@ -91,7 +99,7 @@ def test_the_target_names_never_change():
         (MAX.changed(axes=np.int64([7, 4, 3])), "eight numbers per axis"),
         (MAX.changed(activation=np.int32(3)), "activation must be"),
         (MAX.changed(divisor=np.float64(0)), "divisor must be"),
-        (MAX.changed(divisor=np.float32(2.5)), "Failed to decode"),
+        (MAX.changed(divisor=np.float32(2.5)), "divisor: Wrong scalar data type"),
         (MAX.with_field(3, 0), "stride must be from 1"),
         (MAX.with_field(2, 2**31), "window must be from 1 to 2147483647"),
         (MAX.with_field(5, 40), "out must be from"),
@@ -116,15 +124,23 @@ def test_one_buffer_as_operand_and_result_is_an_error():
     [
         (NORM.changed(p=6.5), "p must be above 0 and at most 6"),
         (NORM.changed(p=np.nan), "p must be above 0"),
-        (NORM.changed(axes=np.int64([7, 4, 3, 1, 1, 0, 0, 1, 6, 3, 2, 2, 1, 0, 0, 0])), "adaptive"),
-        (NORM._replace(operands=[(X, "int8")]), "values must be"),
+        (NORM._replace(target="extremum"), "p is for a sum"),
+        (NORM._replace(operands=[(X, "int32")]), "values must be"),
+        (NORM._replace(operands=[x, mask, divisors]), "after the mask must be from 0 to 0, got 1"),
+        (MEAN.changed(modes=np.int64([1])), "a mode for each pooled axis"),
+        (MEAN.changed(modes=np.int64([1, 5])), "a padding mode must be from 0 to 4"),
+        (MEAN._replace(target="gather"), "takes no padding modes"),
+        (MEAN._replace(results=[(Y, "float16")]), "a sum of bytes must be"),
+        (MEAN._replace(operands=[x, x]), "the mask must be uint8"),
+        (MEAN._replace(operands=[x, offsets]), "the mask may broadcast only"),
+        (MEAN._replace(operands=[x, mask, y]), "the shape of the pooled mask"),
         (NORM._replace(operands=[(X, "float16")], results=[(Y, "float16")]), "must be float32"),
         (NORM_GRADIENT._replace(operands=[(Y, "float16"), x, y]), "must be float32"),
         (NORM_GRADIENT._replace(operands=[y, y, y]), "the shape of its value"),
         (NORM_GRADIENT._replace(operands=[y, x, x]), "the shape of its value"),
     ],
 )
-def test_a_malformed_norm_is_an_error(call, message):
+def test_a_malformed_load_or_store_is_an_error(call, message):
     with pytest.raises(jax.errors.JaxRuntimeError, match=message):
         call()
 
@@ -135,6 +151,7 @@ def mutated(call, draw):
     buffers = [*call.operands, *call.results]
     where = draw.randrange(len(buffers))
     shape, dtype = buffers[where]
+    most = 1000 if "modes" in call.attributes else 2**30  # a mode's padding is real work
     match draw.randrange(9):
         case 0:
             buffers[where] = tuple(draw.choice([size, size, 0, 1, 9]) for size in shape), dtype
@@ -152,10 +169,10 @@ def mutated(call, draw):
         case 5:
             return call.with_field(draw.randrange(16), draw.choice(numbers))
         case 6:  # a huge window, with the padding that keeps the output's size
-            more = draw.choice([2, 10**5, 2**30])
+            more = min(most, draw.choice([2, 10**5, 2**30]))
             return call.with_field(2, 3 + more).with_field(draw.choice([5, 6]), 1 + more)
         case 7:  # the same for the dilation and for the stride
-            far = draw.choice([3, 10**5, 2**29])
+            far = min(most, draw.choice([3, 10**5, 2**29]))
             field, padding = draw.choice([(4, 2 * far - 1), (3, 3 * far - 5)])
             return call.with_field(field, far).with_field(draw.choice([5, 6]), padding)
         case 8:
@@ -164,7 +181,11 @@ def mutated(call, draw):
     return call._replace(operands=buffers[:count], results=buffers[count:])
 
 
-@pytest.mark.parametrize("sound", CALLS, ids=lambda call: call.target)
+@pytest.mark.parametrize(
+    "sound",
+    [*CALLS, *(pytest.param(call, marks=pytest.mark.cpu) for call in TRANSFORMED_CALLS)],
+    ids=lambda call: call.target,
+)
 def test_hostile_calls_get_an_error_or_a_defined_result(sound):
     draw, outcomes = random.Random(sound.target), set()
     for _ in range(60):

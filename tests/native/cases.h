@@ -34,15 +34,29 @@ struct Case {
     return product([](const Axis& axis) { return axis.radix(); });
   }
 
-  // Through the checks that handlers make.
-  Problem problem(Op op, DType dtype, void* source, void* result, DType offset_dtype,
-                  void* offsets) const {
-    std::vector<int64_t> fields, x{outer}, y{outer};
+  std::vector<int64_t> axis_fields() const {
+    std::vector<int64_t> fields;
     for (const Axis& a : axes) {
       fields.insert(fields.end(), {a.size, a.out, a.window, a.stride, a.dilation, a.pad_low,
                                    a.pad_high, a.adaptive});
-      x.push_back(a.size), y.push_back(a.out);
     }
+    return fields;
+  }
+
+  double empty_extremum() const {
+    if (dtype == DType::kU8) return minimum ? 255 : 0;
+    if (!is_float(dtype)) {
+      const double half = std::ldexp(1, 8 * size_of(dtype) - 1);
+      return minimum ? half - 1 : -half;
+    }
+    return (minimum ? 1 : -1) * (dtype == DType::kF8E4M3FN ? 448 : INFINITY);
+  }
+
+  // Through the checks that handlers make.
+  Problem problem(Op op, DType dtype, void* source, void* result, DType offset_dtype,
+                  void* offsets) const {
+    std::vector<int64_t> fields = axis_fields(), x{outer}, y{outer};
+    for (const Axis& a : axes) x.push_back(a.size), y.push_back(a.out);
     x.push_back(inner), y.push_back(inner);
     const bool is_backward = Problem{.op = op, .geometry = {}}.writes_input_shape();
     std::vector<Buffer> operands, results{{dtype, is_backward ? x : y, result}};

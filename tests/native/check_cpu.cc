@@ -4,14 +4,12 @@
 #include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/ops/jobs.h"
-#include "cpu/ops/norms.h"
-#include "cpu/ops/staged.h"
 #include "cpu/runtime/scratch.h"
-#include "norms.h"
 #include "overlap.h"
 #include "reference.h"
 #include "regions.h"
-#include "staged.h"
+#include "techniques.h"
+#include "transforms.h"
 
 namespace jaxpool::cpu::wide {
 // AVX-512's vector width in portable code, for processors that cannot run the real thing.
@@ -38,47 +36,64 @@ auto on_threads(const cpu::InstructionSet& isa, int count) {
   };
 }
 
-// Tiny slabs cut even small arrays into bands.
-test::StagedBackend in_tiny_slabs(const cpu::InstructionSet& isa) {
-  return [&isa](const StagedProblem& problem) {
-    const cpu::StagedPlan plan(problem, isa.machine, 16);
-    run_on(2, [&](auto threads, auto done) {
-      cpu::parallel_for(cpu::make_job(plan, problem, isa), 2, threads, done);
-    });
-  };
-}
-
-// The same for norms, by a model in which a tile costs the square of its size.
-test::NormBackend in_tiny_tiles(const cpu::InstructionSet& isa) {
-  return [&isa](const NormProblem& problem) {
-    if (problem.plain.result_elements() == 0) return;
-    const cpu::NormPlan plan(problem, [](const cpu::TileShape& tile) {
-      const auto size = double(cpu::volume(tile.results));
-      return cpu::TileCosts{1e4 * (size * size + 1000), 2 * cpu::kTileBytes};
-    });
-    run_on(2, [&](auto threads, auto done) {
-      cpu::parallel_for(cpu::make_job(plan, problem, isa), 2, threads, done);
-    });
-  };
-}
-
 // Runs the tasks backwards on a fresh thread, whose scratch shows whether the plan was truthful.
-test::Backend within_planned_scratch(const cpu::InstructionSet& widest) {
-  return [&widest](const Problem& problem) {
-    const cpu::InstructionSet& isa = cpu::suited(problem, widest);
-    if (problem.result_elements() == 0) return;
-    std::jthread([&] {
-      const cpu::Plan plan = cpu::plan(problem, isa.machine);
-      const auto job = cpu::make_job(plan, problem, isa);
-      const auto worker = job->worker();
-      for (int64_t task = job->task_count() - 1; task >= 0; --task) worker->run(task);
-      if (cpu::Scratch::capacity() <= plan.scratch_bytes) return;
-      std::fprintf(stderr, "%s took %.0f bytes of scratch, not %.0f\n",
-                   to_string(plan, problem).c_str(), double(cpu::Scratch::capacity()),
-                   double(plan.scratch_bytes));
-      std::abort();
-    });
+// Returns the plan's text.
+std::string run_within_planned_scratch(const Problem& problem, const cpu::InstructionSet& widest,
+                                       const cpu::Forcing& forcing) {
+  if (problem.result_elements() == 0) return "";
+  const cpu::InstructionSet& isa = cpu::suited(problem, widest);
+  const cpu::Plan plan = cpu::plan(problem, isa.machine, forcing);
+  std::jthread([&] {
+    const auto job = cpu::make_job(plan, problem, isa);
+    const auto worker = job->worker();
+    for (int64_t task = job->task_count() - 1; task >= 0; --task) worker->run(task);
+    const int64_t taken = cpu::Scratch::capacity() + cpu::TaskScratch::capacity();
+    if (taken <= plan.scratch_bytes) return;
+    std::fprintf(stderr, "%s took %.0f bytes of scratch, not %.0f\n",
+                 to_string(plan, problem).c_str(), double(taken), double(plan.scratch_bytes));
+    std::abort();
+  });
+  return to_string(plan, problem);
+}
+
+test::Backend as_planned(const cpu::InstructionSet& isa) {
+  return [&isa](const Problem& problem) { run_within_planned_scratch(problem, isa, {}); };
+}
+
+// Each call gets other techniques, and tiles that cut even a small array.
+test::Backend forced_at_random(const cpu::InstructionSet& isa, int seed) {
+  return [&isa, random = test::Random(seed)](const Problem& problem) mutable {
+    const auto wanted = cpu::Techniques(random() & random());
+    const auto avoided = cpu::Techniques(random() & random() & ~wanted);
+    run_within_planned_scratch(problem, isa,
+                               {wanted, avoided, test::one_of(random, {1 << 8, 1 << 11, 1 << 14})});
   };
+}
+
+// Every technique, on every reducer that it takes.
+void check_techniques(const std::vector<const cpu::InstructionSet*>& sets, int seed) {
+  test::Random random(seed);
+  for (const test::TechniqueCase& row : test::technique_cases()) {
+    std::vector<std::vector<test::Backend>> groups;
+    for (const cpu::InstructionSet* isa : sets) {
+      groups.push_back({[&row, isa](const Problem& problem) {
+        if (!row.applies(problem, isa->machine))
+          return void(run_within_planned_scratch(problem, *isa, {}));
+        const std::string text = run_within_planned_scratch(problem, *isa, {row.technique});
+        if (text.find(row.words) != text.npos) return;
+        std::fprintf(stderr, "%s of %s on %s is %s, not %s\n", operation(problem.op).target,
+                     name_of(problem.dtype), isa->name, text.c_str(), row.words);
+        std::abort();
+      }});
+    }
+    for (const DTypeInfo& info : kDTypes) {
+      if (!kOrderedDTypes.contains(info.dtype)) continue;
+      const Divisor rule = is_float(info.dtype) ? Divisor::kRealTaps : Divisor::kConstant;
+      const test::Case c{row.outer,         row.inner, row.axes, info.dtype, random() % 2 == 0,
+                         Activation::kNone, rule,      1,        0};
+      test::Checker(c, random, groups).check_every_op();
+    }
+  }
 }
 
 int main(int argc, char** argv) {
@@ -88,19 +103,16 @@ int main(int argc, char** argv) {
 #endif
   std::vector<std::vector<test::Backend>> groups;
   std::vector<std::vector<test::RegionBackend>> region_groups;
-  std::vector<test::StagedBackend> staged;
-  std::vector<test::NormBackend> norms;
+  std::vector<test::Backend> transforming;
+  const int cases = argc > 1 ? std::atoi(argv[1]) : 400, seed = argc > 2 ? std::atoi(argv[2]) : 0;
   for (const cpu::InstructionSet* isa : sets) {
     std::printf("group %zu: %s\n", groups.size(), isa->name);
     region_groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5)});
-    staged.insert(staged.end(), {on_threads(*isa, 0), in_tiny_slabs(*isa)});
-    norms.insert(norms.end(), {on_threads(*isa, 0), in_tiny_tiles(*isa)});
-    groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5), within_planned_scratch(*isa)});
+    transforming.insert(transforming.end(), {on_threads(*isa, 0), forced_at_random(*isa, seed)});
+    groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5), as_planned(*isa)});
   }
-  test::check_overlaps();
+  test::check_transforms(cases / 2, seed, transforming);
+  check_techniques(sets, seed);
   test::check_cases(argc, argv, groups);
-  const int cases = argc > 1 ? std::atoi(argv[1]) : 400, seed = argc > 2 ? std::atoi(argv[2]) : 0;
   test::check_regions(seed, region_groups);
-  test::check_staged(1 + cases / 40, seed, staged);
-  test::check_norms(cases / 3, seed, norms);
 }

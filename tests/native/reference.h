@@ -35,10 +35,7 @@ class Checker {
     const auto xs = numbers(x);
     std::vector<Expected> y(y_size_), dx(x_size_);
     windows_.for_each_output([&](int64_t i, const Window& window, auto at) {
-      const int64_t taps = c_.rule == Divisor::kRealTaps     ? std::ssize(window.pixels)
-                           : c_.rule == Divisor::kPaddedTaps ? window.padded_taps
-                                                             : 1;
-      const double divisor = c_.divisor * double(greater(1, taps)), share = dy[i] / divisor;
+      const double divisor = window.divisor(c_), share = dy[i] / divisor;
       for (const int64_t pixel : window.pixels) y[i].add(xs[at(pixel)]), dx[at(pixel)].add(share);
       if (!is_float(c_.dtype)) y[i].value = int32_t(int64_t(y[i].value));
       y[i] = {activated(y[i].value / divisor), y[i].terms / std::abs(divisor),
@@ -125,15 +122,6 @@ class Checker {
     }
   }
 
-  double empty_extremum() const {
-    if (c_.dtype == DType::kU8) return c_.minimum ? 255 : 0;
-    if (!is_float(c_.dtype)) {
-      const double half = std::ldexp(1, 8 * size_of(c_.dtype) - 1);
-      return c_.minimum ? half - 1 : -half;
-    }
-    return (c_.minimum ? 1 : -1) * (c_.dtype == DType::kF8E4M3FN ? 448 : INFINITY);
-  }
-
   void check_extrema() {
     const Array x = filled(x_size_, false), dy = filled(y_size_, true);
     const auto xs = numbers(x);
@@ -141,7 +129,7 @@ class Checker {
     std::vector<Expected> y(y_size_), pixels(y_size_, exactly(-1)), gathered(y_size_), dx(x_size_);
     std::vector<uint64_t> winners(y_size_, (uint64_t{1} << 8 * size_of(offset_dtype_)) - 1);
     windows_.for_each_output([&](int64_t i, const Window& window, auto at) {
-      y[i] = exactly(activated(empty_extremum()));
+      y[i] = exactly(activated(c_.empty_extremum()));
       if (window.pixels.empty()) return;
       size_t best = 0;
       for (size_t t = 1; t < window.pixels.size(); ++t) {

@@ -10,6 +10,13 @@ namespace jaxpool::test {
 struct Window {
   std::vector<int64_t> pixels, offsets;
   int64_t padded_taps;
+
+  double divisor(const Case& c) const {
+    const int64_t taps = c.rule == Divisor::kRealTaps     ? std::ssize(pixels)
+                         : c.rule == Divisor::kPaddedTaps ? padded_taps
+                                                          : 1;
+    return c.divisor * double(greater(1, taps));
+  }
 };
 
 class Windows {

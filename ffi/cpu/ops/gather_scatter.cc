@@ -7,7 +7,7 @@
 #include "cpu/ops/jobs.h"
 #include "cpu/ops/offset_decoder.h"
 #include "cpu/ops/tile_prefetch.h"
-#include "cpu/runtime/scratch.h"
+#include "cpu/ops/transformer.h"
 
 namespace jaxpool::cpu {
 namespace {
@@ -46,7 +46,9 @@ class GatherScatter : public WindowJob {
         y_pitches_(pitches_of(out_shape(problem.geometry))),
         kernel_(plan.kernel),
         tiling_(plan.tiling),
-        prefetches_(plan.prefetches) {}
+        prefetches_(plan.prefetches),
+        forcing_(plan.forcing),
+        transformer_(this->problem, problem, isa) {}
 
   int64_t task_count() const override { return tiling_.count(); }
 
@@ -61,10 +63,14 @@ class GatherScatter : public WindowJob {
       case GatherScatterPlan::kLocate:
         return locate(tile, decoder);
       case GatherScatterPlan::kScatterAdd:
-        return scatter_add<float, float>(tile, task, state);
       case GatherScatterPlan::kScatterAddWide:
-        return bytes_ == 8 ? scatter_add<double, double>(tile, task, state)
-                           : scatter_add<double, float>(tile, task, state);
+        return transformer_.produce(tiling_, tile, [&](const Tile& part, char* buffer) {
+          const auto scatter = kernel_ == GatherScatterPlan::kScatterAdd
+                                   ? &GatherScatter::scatter_add<float, float>
+                               : bytes_ == 8 ? &GatherScatter::scatter_add<double, double>
+                                             : &GatherScatter::scatter_add<double, float>;
+          (this->*scatter)(part, buffer, task, state);
+        });
       case GatherScatterPlan::kScatterStore:
         return visit_bits(bytes_, [&]<class Bits>(Bits) { scatter_store<Bits>(tile, decoder); });
     }
@@ -95,15 +101,16 @@ class GatherScatter : public WindowJob {
     }
   }
 
-  // A tile owns its elements, and visits every window that holds one of them.
+  // A tile owns its elements, and visits every window that holds one of them. It widens what it
+  // reads by itself, which is all that a load can ask of a scatter.
   template <class Sum, class Real>
-  void scatter_add(const Tile& tile, int64_t task, State& state) const {
+  void scatter_add(const Tile& tile, char* buffer, int64_t task, State& state) const {
     const Dims shape = tile.result_shape();
     const int64_t size = volume(shape);
     if (size > INT32_MAX) throw std::bad_alloc();
     Scratch scratch;
     scratch.claim((size + kMaxLanes) * sizeof(Sum));
-    const int64_t lag = plan_joining(problem, tile.source_shape()).lag;
+    const int64_t lag = plan_joining(problem, tile.source_shape(), forcing_).lag;
     const int64_t slot_count = round_up(lag, kMaxLanes) + kMaxLanes,
                   slots = scratch.claim(slot_count * 8);
     auto* sums = reinterpret_cast<Sum*>(scratch.data());
@@ -114,20 +121,19 @@ class GatherScatter : public WindowJob {
     WaitingTerms waiting{{slot_positions, slot_values}, lag, 0, 0, uint32_t(size)};
     std::memset(sums, 0, (size + kMaxLanes) * sizeof(Sum));
 
-    const IndexPair origin = tile.origin(0, y_pitches_, x_pitches_);
-    const TiledArray arrays[] = {{problem.source, bytes_, true, y_pitches_},
-                                 {problem.offsets, size_of(problem.offset_dtype), true, y_pitches_},
-                                 {problem.result, bytes_, false, x_pitches_}};
     Prefetcher prefetcher, idle;
     const int64_t per_step = lag ? isa.machine.vector_bytes / sizeof(float) : kParts;
     if (const int64_t steps = volume(tile.source_shape()) / per_step; prefetches_) {
-      prefetcher = state.prefetch.plan(arrays, tile, tiling_[task + 1], {false, steps, steps});
+      prefetcher =
+          state.prefetch.plan(problem, problem, tile, tiling_[task + 1], {false, steps, steps});
     }
-    const Conversions& conversions = isa.conversions(problem.dtype);
+    const DType given = problem.load ? problem.load->dtype : problem.dtype;
+    const auto widen = isa.conversions(given).widen;
+    const auto narrow = isa.conversions(problem.dtype).narrow;
     const auto add = [&](int64_t at, const uint32_t* positions, int64_t count) {
       alignas(64) Real widened[kDecodedAtOnce];
-      const void* values = advanced(problem.source, at, bytes_);
-      if (bytes_ < 4) conversions.widen(std::exchange(values, widened), widened, count);
+      const void* values = advanced(problem.source, at, size_of(given));
+      if (size_of(given) < 4) widen(std::exchange(values, widened), widened, count);
       if (!lag) return add_at(sums, positions, static_cast<const Real*>(values), count, prefetcher);
       alignas(64) uint32_t ready_positions[kDecodedAtOnce + kMaxLanes];
       alignas(64) float ready_values[kDecodedAtOnce + kMaxLanes];
@@ -138,19 +144,23 @@ class GatherScatter : public WindowJob {
     for_each_holder(tile, state.decoder, pitches_of(shape), uint32_t(size), lag ? 0 : kMaxLanes - 1,
                     add);
     add_at(sums, slot_positions, slot_values, lag, idle);
-    for_each_run(shape, x_pitches_, [&](int64_t at, int64_t rank, int64_t count) {
-      char* result = advanced(problem.result, origin.result + at, bytes_);
-      if constexpr (std::is_same_v<Sum, Real>)
-        return conversions.narrow(sums + rank, result, count);
-      if (bytes_ == sizeof(Real))
-        return void(std::copy_n(sums + rank, count, reinterpret_cast<Real*>(result)));
-      for (int64_t i = 0; i < count; i += kDecodedAtOnce) {
-        alignas(64) Real rounded[kDecodedAtOnce];
-        const int64_t part = lesser(kDecodedAtOnce, count - i);
-        std::copy_n(sums + rank + i, part, rounded);
-        conversions.narrow(rounded, advanced(result, i, bytes_), part);
-      }
-    });
+    char* corner =
+        buffer ? buffer
+               : advanced(problem.result, tile.origin(0, y_pitches_, x_pitches_).result, bytes_);
+    for_each_run(shape, buffer ? pitches_of(shape) : x_pitches_,
+                 [&](int64_t at, int64_t rank, int64_t count) {
+                   char* result = advanced(corner, at, bytes_);
+                   if constexpr (std::is_same_v<Sum, Real>)
+                     return narrow(sums + rank, result, count);
+                   if (bytes_ == sizeof(Real))
+                     return void(std::copy_n(sums + rank, count, reinterpret_cast<Real*>(result)));
+                   for (int64_t i = 0; i < count; i += kDecodedAtOnce) {
+                     alignas(64) Real rounded[kDecodedAtOnce];
+                     const int64_t part = lesser(kDecodedAtOnce, count - i);
+                     std::copy_n(sums + rank + i, part, rounded);
+                     narrow(rounded, advanced(result, i, bytes_), part);
+                   }
+                 });
   }
 
   // A scatter from windows that do not overlap has nothing to add up.
@@ -219,6 +229,8 @@ class GatherScatter : public WindowJob {
   const GatherScatterPlan::Kernel kernel_;
   const Tiling tiling_;
   const bool prefetches_;
+  const Forcing forcing_;
+  const Transformer transformer_;
 };
 
 }  // namespace

@@ -1,10 +1,9 @@
-// The job that carries out each kind of plan. Jobs decide nothing.
+// The job that carries out each kind of plan.
 #pragma once
 
 #include "cpu/kernels.h"
 #include "cpu/plan/plan.h"
 #include "cpu/runtime/job.h"
-#include "cpu/runtime/prefetcher.h"
 
 namespace jaxpool::cpu {
 
@@ -14,11 +13,11 @@ class WindowJob : public Job {
 
   Problem problem;  // no plan depends on its pointers, so they may change between runs
   const InstructionSet& isa;
-  Prefetcher::Bytes upcoming[2]{};  // what the caller needs after a task, which that may fetch
 };
 
 std::unique_ptr<WindowJob> make_job(const PoolingPlan&, const Problem&, const InstructionSet&);
 std::unique_ptr<WindowJob> make_job(const RowsPlan&, const Problem&, const InstructionSet&);
+std::unique_ptr<WindowJob> make_job(const MaskedSumPlan&, const Problem&, const InstructionSet&);
 std::unique_ptr<WindowJob> make_job(const GatherScatterPlan&, const Problem&,
                                     const InstructionSet&);
 std::unique_ptr<WindowJob> make_job(const UnpoolingPlan&, const Problem&, const InstructionSet&);

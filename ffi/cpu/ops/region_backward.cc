@@ -31,17 +31,18 @@ class RegionBackward : public RegionJob {
     const Tile tile = tile_of(task);
     const int64_t lanes = plan_.lanes, channels = ceil_div(tile.channels, lanes) * lanes;
     const int64_t columns = tile.area[1].count();
-    const int64_t staged = plan_.transposes ? problem_.bins() * channels : 0;
+    const int64_t transposed = plan_.transposes ? problem_.bins() * channels : 0;
     const int64_t sum_bytes = tile.area.pixels() * channels * plan_.sum_bytes;
     Scratch scratch;
-    const int64_t sums_at = scratch.claim(sum_bytes), values_at = scratch.claim(staged * bytes_);
-    const int64_t indices_at = scratch.claim(problem_.indices ? staged * 4 : 0);
+    const int64_t sums_at = scratch.claim(sum_bytes),
+                  values_at = scratch.claim(transposed * bytes_);
+    const int64_t indices_at = scratch.claim(problem_.indices ? transposed * 4 : 0);
     char* memory = scratch.data();
 
     RegionOperands operands{};
     operands.x = std::memset(memory + sums_at, 0, sum_bytes);
     if (plan_.transposes) {
-      operands.source_end = advanced(memory + values_at, staged, bytes_);
+      operands.source_end = advanced(memory + values_at, transposed, bytes_);
       operands.channels = channels;
       operands.x_vector_pitch = columns * lanes;
       place_bins(operands, memory + values_at, memory + indices_at);

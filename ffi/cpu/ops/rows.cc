@@ -1,6 +1,6 @@
 // Pools over whole contiguous rows, which need no transposing: a task is a run of rows.
 #include "cpu/ops/jobs.h"
-#include "cpu/plan/layout.h"
+#include "cpu/ops/transformer.h"
 
 namespace jaxpool::cpu {
 namespace {
@@ -8,7 +8,10 @@ namespace {
 class Rows : public WindowJob {
  public:
   Rows(const RowsPlan& plan, const Problem& problem, const InstructionSet& isa)
-      : WindowJob(problem, isa), length_(problem.geometry.axes[2].size), plan_(plan) {}
+      : WindowJob(problem, isa),
+        length_(problem.geometry.axes[2].size),
+        plan_(plan),
+        transformer_(this->problem, problem, isa) {}
 
   int64_t task_count() const override { return plan_.tasks; }
 
@@ -20,23 +23,38 @@ class Rows : public WindowJob {
     const int64_t taps = problem.geometry.axes[2].divisor(problem.divisor_rule, 0);
     const int64_t first = task * plan_.rows_per_task;
     const int64_t rows = lesser(plan_.rows_per_task, problem.geometry.outer - first);
+    const Section x{{first}, {rows, 1, 1, length_, 1}}, y{{first}, {rows, 1, 1, 1, 1}};
+    const Section &sources = spreads ? y : x, &results = spreads ? x : y;
+    Scratch scratch;
+    scratch.claim(problem.load ? volume(sources.shape) * bytes : 0);
+    const int64_t results_at =
+        scratch.claim(buffers_results(problem) ? volume(results.shape) * bytes : 0);
     Operands operands{};
-    operands.source.values = advanced(problem.source, spreads ? first : first * length_, bytes);
-    operands.result.values = advanced(problem.result, spreads ? first * length_ : first, bytes);
+    operands.source.values =
+        problem.load ? scratch.data() : advanced(problem.source, first * sources.shape[3], bytes);
+    operands.result.values = buffers_results(problem)
+                                 ? scratch.data() + results_at
+                                 : advanced(problem.result, first * results.shape[3], bytes);
+    if (problem.load) transformer_.load(sources, operands.source.values);
     operands.offset_bytes = size_of(problem.offset_dtype);
     operands.result.offsets = advanced(problem.offsets, first, operands.offset_bytes);
     operands.dtype = problem.dtype, operands.minimum = problem.minimum;
-    const auto kernel = isa.reduction(problem).whole_rows[spreads];
+    const auto kernel =
+        isa.reduction(problem.algebra(), problem.dtype, problem.offset_dtype).whole_rows[spreads];
     kernel(operands, rows, length_, problem.divisor * double(taps));
-    if (problem.activation == Activation::kNone) return;
-    const auto activate = isa.conversions(problem.dtype).activate;
-    activate(problem.activation, operands.result.values, operands.result.offsets,
-             operands.offset_bytes, rows);
+    if (problem.activation != Activation::kNone) {
+      const auto activate = isa.conversions(problem.dtype).activate;
+      activate(problem.activation, operands.result.values, operands.result.offsets,
+               operands.offset_bytes, rows);
+    }
+    if (problem.store)
+      transformer_.store(results, operands.result.values, pitches_of(results.shape));
   }
 
  private:
   const int64_t length_;
   const RowsPlan plan_;
+  const Transformer transformer_;
 };
 
 }  // namespace

@@ -2,16 +2,15 @@
 // what the next one will read.
 #pragma once
 
-#include <span>
+#include <algorithm>
 #include <vector>
 
-#include "cpu/plan/tiling.h"
+#include "cpu/plan/transform_costs.h"
 #include "cpu/runtime/prefetcher.h"
-#include "cpu/tuning.h"
 
 namespace jaxpool::cpu {
 
-// One of the call's arrays, shaped like the source or like the result.
+// An array that tiles read or write, shaped like the source or like the result.
 struct TiledArray {
   const void* data;
   int bytes;
@@ -22,8 +21,8 @@ struct TiledArray {
 
   // Where piece number `piece` of a tile starts.
   int64_t origin(const Tile& tile, int64_t piece) const {
-    const IndexPair origin = tile.origin(piece, pitches, pitches);
-    return is_read ? origin.source : origin.result;
+    return index_of(tile.corner(piece, is_read ? &Tile::Band::sources : &Tile::Band::results),
+                    pitches);
   }
 };
 
@@ -36,9 +35,26 @@ struct ReadingPace {
 
 class TilePrefetch {
  public:
-  // The first array must be read. The prefetcher is good until the next call.
-  Prefetcher plan(std::span<const TiledArray> arrays, const Tile& tile, const Tile& next,
+  // `planned` is `call` in the axes of the tiles. The prefetcher is good until the next call.
+  Prefetcher plan(const Problem& call, const Problem& planned, Tile tile, Tile next,
                   ReadingPace pace) {
+    const Dims sources = without_margins(source_shape(planned), call.load);
+    const Dims results = without_margins(result_shape(planned), call.store);
+    for (Tile* each : {&tile, &next}) {
+      if (call.load) leave_margins(*each, &Tile::Band::sources, *call.load, sources);
+      if (call.store) leave_margins(*each, &Tile::Band::results, *call.store, results);
+    }
+    const Dims source_pitches = pitches_of(sources), result_pitches = pitches_of(results);
+    const bool reads_offsets = call.algebra().follows_offsets();
+    const int read_bytes = element_bytes(call, call.load),
+              written_bytes = element_bytes(call, call.store);
+    const TiledArray arrays[] = {
+        {call.source, read_bytes, true, source_pitches},
+        {call.result, written_bytes, false, result_pitches},
+        {call.offsets, size_of(call.offset_dtype), reads_offsets,
+         reads_offsets ? source_pitches : result_pitches},
+        {call.load ? call.load->primal : nullptr, read_bytes, true, source_pitches},
+        {call.store ? call.store->primal : nullptr, written_bytes, false, result_pitches}};
     wanted_.clear(), total_bytes_ = 0;
     const int64_t lead = pace.is_in_order ? kLeadBytes / arrays[0].bytes : INT64_MAX;
     int64_t source_bytes = 0;
@@ -62,6 +78,16 @@ class TilePrefetch {
   }
 
  private:
+  // Moves a tile to about where it lies in the array itself.
+  static void leave_margins(Tile& tile, Run Tile::Band::* side, const Transform& transform,
+                            const Dims& shape) {
+    for (int a = 0; a < kMaxAxes; ++a) {
+      Run& run = tile.bands[a].*side;
+      run.first = greater(0, run.first - transform.margins[a].low);
+      run.count = std::clamp<int64_t>(shape[a + 1] - run.first, 0, run.count);
+    }
+  }
+
   static bool fits(const TiledArray& array, const Tile& tile) {
     return volume(array.shape(tile)) * array.bytes <= kMaxFetchedBytes;
   }

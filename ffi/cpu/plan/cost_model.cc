@@ -26,9 +26,9 @@ double mean_taps(const AxisMap& map) {
   return std::min(all / double(map.results()), double(map.max_taps()));
 }
 
-// The same, less what a step saves by sliding, which it does away from the edges.
-double paid_taps(const Step& step, const AxisMap& map) {
-  if (!step.slides) return mean_taps(map);
+// The same, less what a pass saves by sliding, which it does away from the edges.
+double paid_taps(const Pass& pass, const AxisMap& map) {
+  if (!pass.slides) return mean_taps(map);
   const double taps = double(map.max_taps()), paid = (taps + 2 * kUnroll - 2) / kUnroll;
   const auto sliding = double(map.regular.count / kUnroll * kUnroll);
   return mean_taps(map) - sliding / double(map.results()) * (taps - paid);
@@ -86,38 +86,43 @@ class Estimator {
 
   TileCosts operator()(const TileShape& tile) const {
     Dims sources = tile.sources, whole_results = tile.results;
-    TileCosts total;
+    TileCosts total = store_costs(problem_, tile);
+    if (problem_.load) add_load(total, tile);
     if (schedule_.vectorization == Vectorization::kPieces) {
-      for (Dims* staged : {&sources, &whole_results}) {
-        (*staged)[0] = ceil_div((*staged)[0], layout_.lanes), (*staged)[kChannel] *= layout_.lanes;
+      for (Dims* transposed : {&sources, &whole_results}) {
+        (*transposed)[0] = ceil_div((*transposed)[0], layout_.lanes),
+        (*transposed)[kChannel] *= layout_.lanes;
       }
       const bool reads_offsets = problem_.algebra().follows_offsets();
-      add_transpose(total, sources, tile.source_run, bytes_);
-      add_transpose(total, whole_results, tile.result_run, bytes_);
+      const int64_t source_run = problem_.load ? pitches_of(tile.sources)[0] : tile.source_run;
+      const int64_t result_run =
+          buffers_results(problem_) ? pitches_of(tile.results)[0] : tile.result_run;
+      add_transpose(total, sources, source_run, bytes_);
+      add_transpose(total, whole_results, result_run, bytes_);
       add_transpose(total, reads_offsets ? sources : whole_results,
-                    reads_offsets ? tile.source_run : tile.result_run, offset_bytes_);
+                    reads_offsets ? source_run : result_run, offset_bytes_);
     }
 
     double partials[2] = {}, own = 0, tables = 0;
-    for (size_t i = 0; i < schedule_.steps.size(); ++i) {
-      const Step& step = schedule_.steps[i];
+    for (size_t i = 0; i < schedule_.passes.size(); ++i) {
+      const Pass& pass = schedule_.passes[i];
       Dims results = sources;
-      for (int a = step.first_axis; a <= step.last_axis; ++a) results[a + 1] = whole_results[a + 1];
-      const bool is_last = i + 1 == schedule_.steps.size();
+      for (int a = pass.first_axis; a <= pass.last_axis; ++a) results[a + 1] = whole_results[a + 1];
+      const bool is_last = i + 1 == schedule_.passes.size();
       ReducerCycles reducer = reducer_cycles(problem_);
       if (i > 0) reducer.lift = 0;
-      if (step.method == Method::kGatherGradient && !is_last) {
+      if (pass.method == Method::kGatherGradient && !is_last) {
         reducer.merge += kCarryCycles, reducer.store *= 2;
       }
       const TileCosts costs =
-          step.method == Method::kDoubling ? doubling(step, reducer, sources, results)
-          : step.permutes_lanes            ? permuted(step, reducer, results)
-          : step.transposes_rows ? transposed(step, reducer, sources, results, i == 0, is_last)
-                                 : in_place(step, reducer, sources, results);
+          pass.method == Method::kDoubling ? doubling(pass, reducer, sources, results)
+          : pass.permutes_lanes            ? permuted(pass, reducer, results)
+          : pass.transposes_rows ? transposed(pass, reducer, sources, results, i == 0, is_last)
+                                 : in_place(pass, reducer, sources, results);
       total.cycles +=
-          costs.cycles + kPassCycles + (i == 0 ? strided_read_cycles(step, sources) : 0);
+          costs.cycles + kPassCycles + (i == 0 ? strided_read_cycles(pass, sources) : 0);
       own = std::max(own, costs.scratch_bytes);
-      tables += add_table(total, step, results);
+      tables += add_table(total, pass, results);
       if (!is_last) {
         const double bytes = double(plane_bytes(results, schedule_.vectorization, layout_));
         partials[i % 2] = std::max(partials[i % 2], bytes * layout_.planes);
@@ -129,33 +134,42 @@ class Estimator {
   }
 
  private:
-  void add_transpose(TileCosts& total, const Dims& staged, int64_t run, int bytes) const {
+  // A smaller tile may have a larger chunk, up to the limit.
+  void add_load(TileCosts& total, const TileShape& tile) const {
+    const int64_t chunk = greater(volume(schedule_.chunk_of(tile.sources)),
+                                  lesser(volume(tile.sources), schedule_.loaded_at_once));
+    const int offset_bytes = problem_.algebra().follows_offsets() ? offset_bytes_ : 0;
+    total.cycles += transform_cycles(problem_, problem_.load, tile.sources, tile.source_run);
+    total.scratch_bytes += double(chunk) * (bytes_ + offset_bytes) + 2 * kCacheLine;
+  }
+
+  void add_transpose(TileCosts& total, const Dims& transposed, int64_t run, int bytes) const {
     if (bytes == 0) return;
-    const double elements = double(volume(staged));
+    const double elements = double(volume(transposed));
     total.cycles += transpose_cycles(elements / layout_.lanes, run, bytes, layout_);
     total.scratch_bytes += elements * bytes + kCacheLine;
   }
 
   // A table is walked to its end for a few vectors at a time. In a tile that is too large to fetch
   // ahead, that waits for memory, unless the walk is short or leaves no gaps.
-  double strided_read_cycles(const Step& step, const Dims& sources) const {
-    if (!step.uses_table() || step.transposes_rows ||
+  double strided_read_cycles(const Pass& pass, const Dims& sources) const {
+    if (problem_.load || !pass.uses_table() || pass.transposes_rows ||
         schedule_.vectorization == Vectorization::kPieces)
       return 0;
     const Dims pitches = pitches_of(sources);
-    const int dim = step.first_axis + 1;
+    const int dim = pass.first_axis + 1;
     const bool waits = pitches[dim] > kUnroll * layout_.lanes &&
                        pitches[dim - 1] * bytes_ > kLeadBytes &&
                        volume(sources) * bytes_ > kMaxFetchedBytes;
     return waits ? double(volume(sources)) * bytes_ * kSpilledByteCycles : 0;
   }
 
-  // Whether a step of a schedule over rows has only the channels to put in its lanes.
-  bool is_narrow(const Step& step, const Dims& results) const {
-    return step.pools(kLastAxis) && !step.transposes_rows && results[kChannel] < layout_.lanes;
+  // Whether a pass of a schedule over rows has only the channels to put in its lanes.
+  bool is_narrow(const Pass& pass, const Dims& results) const {
+    return pass.pools(kLastAxis) && !pass.transposes_rows && results[kChannel] < layout_.lanes;
   }
-  bool repeats(const Step& step, const Dims& results) const {
-    return step.method != Method::kScan && repeats_results(maps_[kLastAxis], results[3]);
+  bool repeats(const Pass& pass, const Dims& results) const {
+    return pass.method != Method::kScan && repeats_results(maps_[kLastAxis], results[3]);
   }
 
   // The share of its cycles that a narrow pass still takes when it packs several taps in a vector.
@@ -167,28 +181,28 @@ class Estimator {
   }
 
   // Adds the cost of listing windows or divisors, and returns the bytes of the lists.
-  double add_table(TileCosts& total, const Step& step, const Dims& results) const {
-    if (step.method == Method::kDivide) {
+  double add_table(TileCosts& total, const Pass& pass, const Dims& results) const {
+    if (pass.method == Method::kDivide) {
       const int64_t row = results[3] * results[kChannel];
       const int64_t reciprocals = lesser(row, volume(results) / kMinReciprocalUses);
       return double(row * sizeof(int32_t) + reciprocals * sizeof(float));
     }
-    if (step.permutes_lanes) return add_lane_tables(total, results);
+    if (pass.permutes_lanes) return add_lane_tables(total, results);
     double entries = 1;
     bool is_irregular = false, tiles_are_alike = true;
-    for (int a = step.first_axis; a <= step.last_axis; ++a) {
+    for (int a = pass.first_axis; a <= pass.last_axis; ++a) {
       const bool skips_equals =
-          step.method == Method::kDirect || (is_narrow(step, results) && repeats(step, results));
+          pass.method == Method::kDirect || (is_narrow(pass, results) && repeats(pass, results));
       entries *= double(skips_equals ? maps_[a].distinct(results[a + 1]) : results[a + 1]);
       is_irregular |= maps_[a].axis.adaptive;
     }
     for (int a = 0; a < kMaxAxes; ++a) {
       tiles_are_alike &= !maps_[a].axis.adaptive || results[a + 1] >= maps_[a].results();
     }
-    if (step.method == Method::kDirect && is_irregular) {
+    if (pass.method == Method::kDirect && is_irregular) {
       total.cycles += entries * (tiles_are_alike ? kCallCycles : kBoxCycles);
     }
-    if (!step.uses_table()) return 0;
+    if (!pass.uses_table()) return 0;
     total.cycles += entries * kTableEntryCycles;
     return entries * double(sizeof(Window) + sizeof(Block));
   }
@@ -207,13 +221,13 @@ class Estimator {
     return tables * kCacheLine + double(groups(results) * sizeof(LaneGroup));
   }
 
-  TileCosts permuted(const Step& step, ReducerCycles reducer, const Dims& results) const {
+  TileCosts permuted(const Pass& pass, ReducerCycles reducer, const Dims& results) const {
     double rows = 1;
-    for (int a = step.first_axis; a < kLastAxis; ++a) rows *= mean_taps(maps_[a]);
+    for (int a = pass.first_axis; a < kLastAxis; ++a) rows *= mean_taps(maps_[a]);
     const double taps = rows * double(maps_[kLastAxis].max_taps());
     const bool is_aligned = permuted_pixels_ * results[kChannel] == layout_.lanes;
     double group = 2 * rows * kPickLoadCycles + kGroupCycles + (is_aligned ? 0 : kSplitStoreCycles);
-    if (step.method == Method::kGatherGradient) {
+    if (pass.method == Method::kGatherGradient) {
       reducer.merge += 2 * kPermuteCycles;
     } else {
       reducer.merge += kPermuteCycles;
@@ -223,33 +237,33 @@ class Estimator {
     const double vectors =
         double(groups(results)) * (count <= kMaxLoneRows ? double(count) * kNarrowSlowdown
                                                          : double(round_up(count, kUnroll)));
-    return {pass_cycles(step.method, reducer, taps, 0, vectors) + vectors * group, 0};
+    return {pass_cycles(pass.method, reducer, taps, 0, vectors) + vectors * group, 0};
   }
 
-  TileCosts in_place(const Step& step, ReducerCycles reducer, const Dims& sources,
+  TileCosts in_place(const Pass& pass, ReducerCycles reducer, const Dims& sources,
                      Dims results) const {
     double taps = 1;
-    if (schedule_.vectorization == Vectorization::kRows && !step.pools(kLastAxis) &&
-        !step.transposes_rows) {
+    if (schedule_.vectorization == Vectorization::kRows && !pass.pools(kLastAxis) &&
+        !pass.transposes_rows) {
       results[kChannel] *= std::exchange(results[3], 1);
     }
     const int64_t channels = results[kChannel];
     const bool is_narrow = channels < layout_.lanes;
-    for (int a = step.first_axis; a <= step.last_axis; ++a) {
-      taps *= is_narrow ? mean_taps(maps_[a]) : paid_taps(step, maps_[a]);
+    for (int a = pass.first_axis; a <= pass.last_axis; ++a) {
+      taps *= is_narrow ? mean_taps(maps_[a]) : paid_taps(pass, maps_[a]);
     }
-    const bool is_along_row = is_narrow && step.pools(kLastAxis);
-    const bool copies = is_along_row && repeats(step, results);
+    const bool is_along_row = is_narrow && pass.pools(kLastAxis);
+    const bool copies = is_along_row && repeats(pass, results);
     results[kChannel] = ceil_div(results[kChannel], layout_.lanes);
     // Even `direct` falls back on a narrow table, in a tile that is cut short.
     TileCosts costs{0, double(suffix_bytes(1, false, layout_))};
-    if (step.first_axis != step.last_axis || !(step.uses_table() || is_narrow)) {
-      costs.cycles = pass_cycles(step.method, reducer, taps, 0, double(volume(results)));
+    if (pass.first_axis != pass.last_axis || !(pass.uses_table() || is_narrow)) {
+      costs.cycles = pass_cycles(pass.method, reducer, taps, 0, double(volume(results)));
       return costs;
     }
-    const int dim = step.first_axis + 1;
+    const int dim = pass.first_axis + 1;
     const int64_t windows = std::exchange(results[dim], 1);
-    const Method method = step.method == Method::kScan ? Method::kScan : Method::kTable;
+    const Method method = pass.method == Method::kScan ? Method::kScan : Method::kTable;
     const auto listed = double(copies ? maps_[kLastAxis].distinct(windows) : windows);
     const double share =
         is_along_row ? packed_share(channels, std::min(taps, double(sources[dim]) / listed)) : 1;
@@ -258,25 +272,27 @@ class Estimator {
     if (copies) line += listed * kRepeatCycles;
     costs.cycles =
         (line + kLineCycles) * double(round_up(volume(results), is_narrow ? 1 : kUnroll));
-    const int64_t block = max_block(method, maps_[step.first_axis], windows);
+    const int64_t block = max_block(method, maps_[pass.first_axis], windows);
     costs.scratch_bytes =
         std::max(costs.scratch_bytes, double(suffix_bytes(block, is_narrow, layout_)));
     return costs;
   }
 
-  TileCosts transposed(const Step& step, ReducerCycles reducer, const Dims& sources,
+  TileCosts transposed(const Pass& pass, ReducerCycles reducer, const Dims& sources,
                        const Dims& results, bool is_first, bool is_last) const {
     const int lanes = layout_.lanes;
-    const int64_t batch = transposed_batch(step.method, sources, results, lanes);
-    const auto staged = [&](const Dims& shape) {
+    const int64_t batch = transposed_batch(pass.method, sources, results, lanes);
+    const auto transposed = [&](const Dims& shape) {
       return Dims{batch, 1, 1, shape[3], shape[kChannel] * lanes};
     };
     const int64_t source_run = sources[3] * sources[kChannel],
                   result_run = results[3] * results[kChannel];
-    TileCosts costs = in_place(step, reducer, staged(sources), staged(results));
-    add_transpose(costs, staged(sources), source_run, is_first ? bytes_ : layout_.partial_bytes);
+    TileCosts costs = in_place(pass, reducer, transposed(sources), transposed(results));
+    add_transpose(costs, transposed(sources), source_run,
+                  is_first ? bytes_ : layout_.partial_bytes);
     for (int plane = 0; plane < layout_.planes; ++plane) {
-      add_transpose(costs, staged(results), result_run, is_last ? bytes_ : layout_.partial_bytes);
+      add_transpose(costs, transposed(results), result_run,
+                    is_last ? bytes_ : layout_.partial_bytes);
     }
     if (batch * lanes < row_count(results)) {  // a tile of shorter rows may take more at once
       const int64_t full =
@@ -288,7 +304,7 @@ class Estimator {
     return costs;
   }
 
-  TileCosts doubling(const Step& step, ReducerCycles reducer, const Dims& sources,
+  TileCosts doubling(const Pass& pass, ReducerCycles reducer, const Dims& sources,
                      const Dims& results) const {
     const DoublingBuffer buffer(maps_[kLastAxis], results, layout_);
     const auto vectors = [&](int64_t elements) {
@@ -298,7 +314,7 @@ class Estimator {
                   result_run = results[3] * results[kChannel];
     if (lesser(source_run, result_run) < layout_.lanes) {
       TileCosts costs =
-          in_place({Method::kTable, step.first_axis, step.last_axis}, reducer, sources, results);
+          in_place({Method::kTable, pass.first_axis, pass.last_axis}, reducer, sources, results);
       costs.scratch_bytes += 2 * double(buffer.bytes);
       return costs;
     }
@@ -328,16 +344,16 @@ class Estimator {
 
 }  // namespace
 
-double cycles_per_result(const Problem& problem, const Step& step, std::span<const AxisMap> maps,
+double cycles_per_result(const Problem& problem, const Pass& pass, std::span<const AxisMap> maps,
                          bool reads_elements) {
   double taps = 1, sources = 1;
   for (const AxisMap& map : maps) {
-    taps *= paid_taps(step, map);
+    taps *= paid_taps(pass, map);
     sources *= double(map.sources()) / double(map.results());
   }
   ReducerCycles reducer = reducer_cycles(problem);
   if (!reads_elements) reducer.lift = 0;
-  return pass_cycles(step.method, reducer, taps, sources, 1);
+  return pass_cycles(pass.method, reducer, taps, sources, 1);
 }
 
 CostModel cost_model(const Schedule& schedule) { return Estimator(schedule); }

@@ -7,7 +7,7 @@
 namespace jaxpool::cpu {
 
 // For one vector of results of a pass over these axes.
-double cycles_per_result(const Problem& problem, const Step& step, std::span<const AxisMap> maps,
+double cycles_per_result(const Problem& problem, const Pass& pass, std::span<const AxisMap> maps,
                          bool reads_elements);
 
 // It refers to the schedule, which must outlive it.

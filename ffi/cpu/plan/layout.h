@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "common/geometry.h"
+#include "common/problem.h"
 #include "cpu/kernels.h"
 
 namespace jaxpool::cpu {
@@ -36,6 +36,30 @@ inline Dims in_shape(const Geometry& g) {
 inline Dims out_shape(const Geometry& g) {
   return {g.outer, g.axes[0].out, g.axes[1].out, g.axes[2].out, g.inner};
 }
+
+inline Dims source_shape(const Problem& problem) {
+  return (problem.writes_input_shape() ? out_shape : in_shape)(problem.geometry);
+}
+inline Dims result_shape(const Problem& problem) {
+  return (problem.writes_input_shape() ? in_shape : out_shape)(problem.geometry);
+}
+
+// Elements of one byte are widened to two, unless they are integers that are only compared. A lane
+// that finds an offset is at least as wide as it. Floats narrower than float32 are added as
+// float32.
+constexpr LaneLayout lane_layout(const Problem& problem, Machine machine) {
+  const Algebra algebra = problem.algebra();
+  const bool keeps_width = algebra.compares_only() && !is_float(problem.dtype);
+  const int offset_bytes = algebra.finds_offsets() ? size_of(problem.offset_dtype) : 0;
+  const int lane_bytes = std::max({size_of(problem.dtype), offset_bytes, keeps_width ? 1 : 2});
+  return {machine.vector_bytes / lane_bytes, algebra.adds() ? std::max(lane_bytes, 4) : lane_bytes,
+          1 + algebra.has_offsets()};
+}
+
+// A box at its place in an array.
+struct Section {
+  Dims first, shape;
+};
 
 inline char* advanced(const void* array, int64_t elements, int element_bytes) {
   return array ? static_cast<char*>(const_cast<void*>(array)) + elements * element_bytes : nullptr;

@@ -2,8 +2,6 @@
 // depend on that.
 #pragma once
 
-#include "common/problem.h"
-
 namespace jaxpool::cpu {
 
 struct Machine {
@@ -22,18 +20,6 @@ struct LaneLayout {
   int planes;         // 2 if partial results have offsets beside them, of as many bytes
   bool operator==(const LaneLayout&) const = default;
 };
-
-// Elements of one byte are widened to two, unless they are integers that are only compared. A lane
-// that finds an offset is at least as wide as it. Floats narrower than float32 are added as
-// float32.
-constexpr LaneLayout lane_layout(const Problem& problem, Machine machine) {
-  const Algebra algebra = problem.algebra();
-  const bool keeps_width = algebra.compares_only() && !is_float(problem.dtype);
-  const int offset_bytes = algebra.finds_offsets() ? size_of(problem.offset_dtype) : 0;
-  const int lane_bytes = std::max({size_of(problem.dtype), offset_bytes, keeps_width ? 1 : 2});
-  return {machine.vector_bytes / lane_bytes, algebra.adds() ? std::max(lane_bytes, 4) : lane_bytes,
-          1 + algebra.has_offsets()};
-}
 
 // Whether one instruction can fill that many lanes from two vectors in any order, as AVX-512's can.
 // AVX2 takes three, and transposing is then as fast.

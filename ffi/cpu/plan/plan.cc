@@ -12,9 +12,24 @@ bool pools_whole_rows(const Problem& problem, Machine machine) {
   const auto& [depth, height, width] = problem.geometry.axes;
   if (problem.algebra().adds() && !is_float(problem.dtype)) return false;
   const int lanes = lane_layout(problem, machine).lanes;
-  return problem.geometry.inner == 1 && depth.is_identity() && height.is_identity() &&
-         width.is_global() &&
+  // A row of `x` that goes through a buffer must fit the cache.
+  const bool is_buffered =
+      (problem.writes_input_shape() ? problem.store : problem.load).has_value();
+  if (has_margins(problem) ||
+      (is_buffered && width.size * size_of(problem.dtype) > kMaxLoadedBytes))
+    return false;
+  return problem.geometry.inner == 1 && depth == Axis{} && height == Axis{} && width.is_global() &&
          width.size >= lanes * (problem.has_offsets() ? kMinVectorsToSearch : 1);
+}
+
+bool is_masked_global_sum(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  const auto& x = problem.writes_input_shape() ? problem.store : problem.load;
+  return problem.algebra().sums() && x && x->entries == Entries::kMask && x->map == Map::kNone &&
+         is_float(x->dtype) && !x->has_margins() &&
+         (geometry.inner == 1 || !x->has_entry_per_channel) &&
+         problem.activation == Activation::kNone && problem.divisor_rule == Divisor::kConstant &&
+         std::ranges::all_of(geometry.axes, &Axis::is_global);
 }
 
 bool has_disjoint_windows(const Geometry& geometry) {
@@ -34,11 +49,25 @@ Plan tiled(const Problem& problem, const Method& method) {
 }
 
 Plan plan_rows(const Problem& problem) {
-  const int64_t rows = ceil_div(kTaskElements, problem.geometry.axes[2].size);
-  return with_scratch(problem, RowsPlan{rows, ceil_div(problem.geometry.outer, rows)}, 0);
+  const int64_t length = problem.geometry.axes[2].size, rows = ceil_div(kTaskElements, length);
+  const int64_t buffers = problem.load || problem.store
+                              ? rows * (length + 1) * size_of(problem.dtype) + 2 * kCacheLine
+                              : 0;
+  return with_scratch(problem, RowsPlan{rows, ceil_div(problem.geometry.outer, rows)},
+                      double(buffers));
 }
 
-GatherScatterPlan plan_gather_scatter(const Problem& problem, GatherScatterPlan::Kernel kernel) {
+Plan plan_masked_sum(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  const int64_t images = ceil_div(kTaskElements, geometry.in_pixels() * geometry.inner);
+  const int64_t bytes =
+      round_up(2 * (geometry.inner + kMaxLanes) * greater(size_of(problem.dtype), 4), kCacheLine);
+  return with_scratch(problem, MaskedSumPlan{images, ceil_div(geometry.outer, images), bytes},
+                      double(bytes));
+}
+
+GatherScatterPlan plan_gather_scatter(const Problem& problem, GatherScatterPlan::Kernel kernel,
+                                      const Forcing& forcing) {
   const bool scatters = problem.writes_input_shape();
   const int sum_bytes = kernel == GatherScatterPlan::kScatterAddWide ? sizeof(double)
                         : kernel == GatherScatterPlan::kScatterAdd   ? sizeof(float)
@@ -52,19 +81,24 @@ GatherScatterPlan plan_gather_scatter(const Problem& problem, GatherScatterPlan:
     const double listed = double(lesser(run, greater(kShortSpan, windows[3] * windows[kChannel])));
     const double tables =
         std::min(listed, double(kLongSpan + windows[kChannel])) * (kMaxAxes + 2) * sizeof(uint32_t);
-    const Joining joining = sum_bytes ? plan_joining(problem, windows) : Joining{};
+    const Joining joining = sum_bytes ? plan_joining(problem, windows, forcing) : Joining{};
     const double slots = sum_bytes ? double(kMaxJoinLag + kMaxLanes) * 8 : 0;
-    return {double(volume(windows)) * (kDecodeCycles + joining.cycles) + elements * kClearCycles +
-                spans * kCallCycles + listed * kTableEntryCycles + kPassCycles,
-            (sum_bytes ? (elements + kMaxLanes) * sum_bytes + kCacheLine : 0) + slots + tables};
+    const TileCosts store = store_costs(problem, tile);
+    return {store.cycles + double(volume(windows)) * (kDecodeCycles + joining.cycles) +
+                elements * kClearCycles + spans * kCallCycles + listed * kTableEntryCycles +
+                kPassCycles,
+            (sum_bytes ? (elements + kMaxLanes) * sum_bytes + kCacheLine : 0) + slots + tables +
+                store.scratch_bytes};
   };
-  return {kernel, Tiling(problem, {.channel_unit = kScatterChannels}, model),
-          outgrows_caches(problem)};
+  const TileRules rules{.channel_unit = kScatterChannels, .forced_bytes = forcing.tile_bytes};
+  return {kernel, Tiling(problem, rules, model),
+          forcing.uses(kPrefetching, outgrows_caches(problem)), forcing};
 }
 
-GatherScatterPlan::Kernel scatter_kernel(const Problem& problem) {
+GatherScatterPlan::Kernel scatter_kernel(const Problem& problem, const Forcing& forcing) {
   const Geometry& geometry = problem.geometry;
-  if (has_disjoint_windows(geometry) && geometry.in_pixels() * geometry.inner < UINT32_MAX) {
+  if (has_disjoint_windows(geometry) && geometry.in_pixels() * geometry.inner < UINT32_MAX &&
+      !problem.store && forcing.uses(kScatterStore, true)) {
     return GatherScatterPlan::kScatterStore;
   }
   double terms = 1;
@@ -74,11 +108,15 @@ GatherScatterPlan::Kernel scatter_kernel(const Problem& problem) {
   return is_wide ? GatherScatterPlan::kScatterAddWide : GatherScatterPlan::kScatterAdd;
 }
 
-Plan plan_scatter(const Problem& problem, Machine machine) {
-  const GatherScatterPlan scalar = plan_gather_scatter(problem, scatter_kernel(problem));
+Plan plan_scatter(const Problem& problem, Machine machine, const Forcing& forcing) {
+  const GatherScatterPlan scalar =
+      plan_gather_scatter(problem, scatter_kernel(problem, forcing), forcing);
   if (suits_gathered_gradient(problem)) {
-    const PoolingPlan vector = plan_pooling(problem, machine);
-    if (vector.tiling.cycles() < scalar.tiling.cycles()) return tiled(problem, vector);
+    const PoolingPlan vector = plan_pooling(problem, machine, forcing);
+    const Techniques own =
+        scalar.kernel == GatherScatterPlan::kScatterStore ? kScatterStore : kJoining;
+    if (vector.rank(forcing) < forcing.rank(own & forcing.wanted, scalar.tiling.cycles()))
+      return tiled(problem, vector);
   }
   return tiled(problem, scalar);
 }
@@ -106,6 +144,10 @@ std::string text(const RowsPlan& plan, const Problem&) {
   return "whole rows, " + tasks_text(plan.tasks);
 }
 
+std::string text(const MaskedSumPlan& plan, const Problem&) {
+  return "masked sum, " + tasks_text(plan.tasks);
+}
+
 std::string text(const GatherScatterPlan& plan, const Problem&) {
   const auto name = [&]() -> std::string {
     switch (plan.kernel) {
@@ -129,13 +171,29 @@ std::string text(const UnpoolingPlan& plan, const Problem& problem) {
   return (problem.writes_input_shape() ? "unpool, " : "pick, ") + tasks_text(plan.tasks);
 }
 
+// Such as "load(uint8, mask)".
+std::string text(const char* verb, const Transform& transform, DType reduced) {
+  std::string words;
+  const auto add = [&](bool applies, const char* word) {
+    if (applies) words += (words.empty() ? "" : ", ") + std::string(word);
+  };
+  add(transform.dtype != reduced, name_of(transform.dtype));
+  add(transform.has_margins(), "margins");
+  add(transform.map != Map::kNone, "map");
+  add(transform.entries == Entries::kMask, "mask");
+  add(transform.entries == Entries::kDivisors, "divisors");
+  add(transform.entries == Entries::kFirstValid, "ties");
+  return verb + ("(" + words + ")");
+}
+
 }  // namespace
 
 // Of windows that overlap `shared` deep, two that are `apart` have the same winner with a chance of
 // (shared - apart) / (shared + apart), if the data is random.
-Joining plan_joining(const Problem& problem, const Dims& windows) {
+Joining plan_joining(const Problem& problem, const Dims& windows, const Forcing& forcing) {
   Joining best;
-  if (size_of(problem.dtype) > 4 || volume(windows) == 0) return best;
+  if (size_of(problem.dtype) > 4 || volume(windows) == 0 || !forcing.uses(kJoining, true))
+    return best;
   const Dims pitches = pitches_of(windows);
   for (int a = 0; a < kMaxAxes; ++a) {
     const Axis& axis = problem.geometry.axes[a];
@@ -147,7 +205,7 @@ Joining plan_joining(const Problem& problem, const Dims& windows) {
     const double left = 2 * double(apart) / (shared + double(apart)) + 1.0 / kMaxJoinedTerms +
                         double(apart * phases) / double(windows[a + 1]);
     const double cycles = kJoinCycles + left * kFollowCycles;
-    if (cycles < best.cycles) best = {lag, cycles};
+    if (cycles < best.cycles || (!best.lag && forcing.uses(kJoining, false))) best = {lag, cycles};
   }
   return best;
 }
@@ -158,20 +216,23 @@ Machine narrowed_to_channels(const Problem& problem, Machine machine) {
   return machine.vector_bytes == 64 && pools && fills_half ? Machine{32} : machine;
 }
 
-Plan plan(const Problem& problem, Machine machine) {
+Plan plan(const Problem& problem, Machine machine, const Forcing& forcing) {
   switch (problem.op) {
     case Op::kExtremum:
     case Op::kExtremumOffsets:
     case Op::kSum:
     case Op::kSpread:
-      return pools_whole_rows(problem, machine) ? plan_rows(problem)
-                                                : tiled(problem, plan_pooling(problem, machine));
+      if (is_masked_global_sum(problem) && forcing.uses(kMaskedSum, true))
+        return plan_masked_sum(problem);
+      if (pools_whole_rows(problem, machine) && forcing.uses(kWholeRows, true))
+        return plan_rows(problem);
+      return tiled(problem, plan_pooling(problem, machine, forcing));
     case Op::kScatter:
-      return plan_scatter(problem, machine);
+      return plan_scatter(problem, machine, forcing);
     case Op::kGather:
-      return tiled(problem, plan_gather_scatter(problem, GatherScatterPlan::kGather));
+      return tiled(problem, plan_gather_scatter(problem, GatherScatterPlan::kGather, forcing));
     case Op::kLocate:
-      return tiled(problem, plan_gather_scatter(problem, GatherScatterPlan::kLocate));
+      return tiled(problem, plan_gather_scatter(problem, GatherScatterPlan::kLocate, forcing));
     case Op::kUnpool:
     case Op::kPick:
       return plan_unpooling(problem);
@@ -179,28 +240,34 @@ Plan plan(const Problem& problem, Machine machine) {
   __builtin_unreachable();
 }
 
-const Plan& cached_plan(const Problem& problem, Machine machine) {
+const Plan& cached_plan(const Problem& problem, Machine machine, const Forcing& forcing) {
   struct Entry {
     Problem problem;
     Machine machine;
+    Forcing forcing;
     Plan plan;
   };
   static thread_local std::list<Entry> cache;  // the most recent first
-  Problem key = problem;
-  key.source = key.result = key.offsets = nullptr;
-  const auto found = std::ranges::find_if(
-      cache, [&](const Entry& entry) { return entry.problem == key && entry.machine == machine; });
+  const Problem key = problem.without_arrays();
+  const auto found = std::ranges::find_if(cache, [&](const Entry& entry) {
+    return entry.problem == key && entry.machine == machine && entry.forcing == forcing;
+  });
   if (found != cache.end()) {
     cache.splice(cache.begin(), cache, found);
   } else {
-    cache.push_front({key, machine, plan(key, machine)});
+    cache.push_front({key, machine, forcing, plan(key, machine, forcing)});
     if (cache.size() > kCachedPlans) cache.pop_back();
   }
   return cache.front().plan;
 }
 
 std::string to_string(const Plan& plan, const Problem& problem) {
-  return std::visit([&](const auto& method) { return text(method, problem); }, plan.method);
+  std::string line =
+      std::visit([&](const auto& method) { return text(method, problem); }, plan.method);
+  if (problem.load) line = text("load", *problem.load, problem.dtype) + " > " + line;
+  if (problem.store)
+    line.insert(line.rfind(','), " > " + text("store", *problem.store, problem.dtype));
+  return line;
 }
 
 }  // namespace jaxpool::cpu

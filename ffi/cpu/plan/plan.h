@@ -8,9 +8,15 @@
 
 namespace jaxpool::cpu {
 
-// Global pooling of contiguous rows, in place. A task is a run of rows.
+// Global pooling of contiguous rows. A task is a run of rows.
 struct RowsPlan {
   int64_t rows_per_task, tasks;
+};
+
+// A global sum under a mask that the channels share, in place. A task is a run of images.
+struct MaskedSumPlan {
+  int64_t images_per_task, tasks;
+  int64_t sum_bytes;
 };
 
 // Whatever goes by offsets, one element at a time. A task is a tile.
@@ -24,6 +30,7 @@ struct GatherScatterPlan {
   } kernel;
   Tiling tiling;
   bool prefetches;
+  Forcing forcing;  // of joining, which goes by each tile's shape
 };
 
 // How a scatter joins the terms of a box of windows before it adds them. See WaitingTerms.
@@ -31,7 +38,7 @@ struct Joining {
   int64_t lag = 0;                // 0 if it does not
   double cycles = kFollowCycles;  // for each window, to join and to add
 };
-Joining plan_joining(const Problem& problem, const Dims& windows);
+Joining plan_joining(const Problem& problem, const Dims& windows, const Forcing& forcing);
 
 // Whatever goes by indices. One may point anywhere in its plane, so a task takes whole planes.
 struct UnpoolingPlan {
@@ -39,7 +46,7 @@ struct UnpoolingPlan {
 };
 
 struct Plan {
-  std::variant<PoolingPlan, RowsPlan, GatherScatterPlan, UnpoolingPlan> method;
+  std::variant<PoolingPlan, RowsPlan, MaskedSumPlan, GatherScatterPlan, UnpoolingPlan> method;
   int64_t scratch_bytes;  // of one thread
   int64_t max_threads;
 };
@@ -49,13 +56,13 @@ struct Plan {
 Machine narrowed_to_channels(const Problem& problem, Machine machine);
 
 // The problem's result must not be empty.
-Plan plan(const Problem& problem, Machine machine);
+Plan plan(const Problem& problem, Machine machine, const Forcing& forcing = {});
 
 // The same. Planning can take longer than running, so each thread remembers its last few plans.
 // The reference holds until the thread's next call.
-const Plan& cached_plan(const Problem& problem, Machine machine);
+const Plan& cached_plan(const Problem& problem, Machine machine, const Forcing& forcing);
 
-// One line that names the kernels.
+// One line that names the load, the kernels and the store, and counts the tasks.
 std::string to_string(const Plan& plan, const Problem& problem);
 
 }  // namespace jaxpool::cpu

@@ -40,7 +40,7 @@ bool gathers_by_axis(const Problem& problem) {
 
 // The same problem without pointers, and with a constant divisor if all windows have the same one.
 Problem normalized(Problem problem) {
-  problem.source = problem.result = problem.offsets = nullptr;
+  problem = problem.without_arrays();
   const Divisor rule = problem.algebra().sums() ? problem.divisor_rule : Divisor::kConstant;
   double divisor = problem.algebra().sums() ? problem.divisor : 1;
   for (const Axis& axis : problem.geometry.axes) {
@@ -56,7 +56,7 @@ Problem normalized(Problem problem) {
 // A long global axis as two or three, so that passes read in order. Offsets stay the same.
 Problem factored(Problem problem, int lanes) {
   auto& axes = problem.geometry.axes;
-  if (!axes[0].is_identity() || !axes[1].is_identity()) return problem;
+  if (axes[0] != Axis{} || axes[1] != Axis{} || has_margins(problem)) return problem;
   const bool makes_rows = problem.geometry.inner < lanes;
   if (!makes_rows && problem.writes_input_shape()) return problem;
   const int64_t longest =
@@ -66,17 +66,33 @@ Problem factored(Problem problem, int lanes) {
     const int64_t size = axes[a].size;
     int64_t factor = longest;
     while (size % factor != 0) --factor;
+    // A load takes whole lines, so there even a long factor is better than none.
+    for (int64_t n = longest; problem.load && factor < kMinFactor && n <= size / n; ++n) {
+      if (size % n == 0) factor = n;
+    }
     if (factor < kMinFactor) break;
     axes[a] = {factor, 1, factor}, axes[a - 1] = {size / factor, 1, size / factor};
   }
   return problem;
 }
 
+Techniques techniques_of(const Pass& pass) {
+  const auto with = [](bool is_used, Technique technique) {
+    return is_used ? technique : Techniques{};
+  };
+  return with(pass.first_axis < pass.last_axis, kOnePass) | with(pass.slides, kSliding) |
+         with(pass.method == Method::kTable, kTable) | with(pass.method == Method::kScan, kScan) |
+         with(pass.method == Method::kDoubling, kDoubling) |
+         with(pass.method == Method::kGatherGradient, kGatherGradient) |
+         with(pass.transposes_rows, kTransposed) | with(pass.permutes_lanes, kPermuted);
+}
+
 class Planner {
  public:
-  Planner(const Problem& problem, Machine machine)
+  Planner(const Problem& problem, Machine machine, const Forcing& forcing)
       : problem_(problem),
         algebra_(problem.algebra()),
+        forcing_(forcing),
         layout_(lane_layout(problem, machine)),
         maps_(axis_maps(problem.geometry, problem.writes_input_shape())),
         can_permute_(permutes_lanes(layout_.lanes, machine) && suits_permuting()) {
@@ -88,15 +104,15 @@ class Planner {
   void improve(std::optional<PoolingPlan>& best) {
     const bool has_few_channels = problem_.geometry.inner < layout_.lanes;
     const auto whole = has_few_channels ? Vectorization::kPieces : Vectorization::kChannels;
-    const auto consider = [&](Vectorization vectorization, std::vector<Step> steps) {
-      PoolingPlan plan = planned(vectorization, std::move(steps));
-      if (!best || plan.tiling.cycles() < best->tiling.cycles()) best = std::move(plan);
+    const auto consider = [&](Vectorization vectorization, std::vector<Pass> passes) {
+      PoolingPlan plan = planned(vectorization, std::move(passes));
+      if (!best || plan.rank(forcing_) < best->rank(forcing_)) best = std::move(plan);
     };
-    const auto consider_orders = [&](Vectorization vectorization, std::vector<Step> steps) {
-      consider(vectorization, with_methods(steps));
-      if (steps.size() < 2 || !is_order_free(problem_)) return;
-      std::ranges::reverse(steps);
-      consider(vectorization, with_methods(steps));
+    const auto consider_orders = [&](Vectorization vectorization, std::vector<Pass> passes) {
+      consider(vectorization, with_methods(passes));
+      if (passes.size() < 2 || !is_order_free(problem_)) return;
+      std::ranges::reverse(passes);
+      consider(vectorization, with_methods(passes));
     };
 
     const auto consider_one_pass = [&](Method method) {
@@ -105,50 +121,53 @@ class Planner {
       if (can_permute_ && rows_are_alike) consider(Vectorization::kRows, {permuted(method, 0)});
     };
 
-    std::vector<Step> steps;
+    std::vector<Pass> passes;
     if (algebra_.scatters()) {
       if (gathers_at_once(problem_)) consider_one_pass(Method::kGatherGradient);
-      for (const int a : pooled_) steps.insert(steps.begin(), {Method::kGatherGradient, a, a});
-      if (gathers_by_axis(problem_)) consider(whole, steps);
+      for (const int a : pooled_) passes.insert(passes.begin(), {Method::kGatherGradient, a, a});
+      if (gathers_by_axis(problem_)) consider(whole, passes);
       return;
     }
-    for (const int a : pooled_) steps.push_back({Method::kDirect, a, a});
-    const std::vector<Step> one_pass = {{Method::kDirect, 0, kLastAxis}};
-    if (steps.empty()) return consider(whole, one_pass);
+    for (const int a : pooled_) passes.push_back({Method::kDirect, a, a});
+    const std::vector<Pass> one_pass = {{Method::kDirect, 0, kLastAxis}};
+    if (passes.empty()) return consider(whole, one_pass);
     if (has_fixed_order()) {
-      steps = with_methods(steps);
-      return consider(whole, suits_one_pass() && is_faster_in_one_pass(steps) ? one_pass : steps);
+      passes = with_methods(passes);
+      const bool is_one =
+          suits_one_pass() && forcing_.uses(kOnePass, is_faster_in_one_pass(passes));
+      return consider(whole, is_one ? one_pass : passes);
     }
     if (suits_one_pass()) consider_one_pass(Method::kDirect);
-    consider_orders(whole, steps);
+    consider_orders(whole, passes);
     if (!has_few_channels) return;
 
     // Along the other axes, whole rows are as good as channels. The last axis has four ways.
-    const Step along_rows = steps[0];
+    if (pooled_[0] != kLastAxis) return consider_orders(Vectorization::kRows, passes);
+    const Pass along_rows = passes[0];
     if (pooled_.size() > 1) {
-      steps[0].transposes_rows = true;
-      consider_orders(Vectorization::kRows, steps);
+      passes[0].transposes_rows = true;
+      consider_orders(Vectorization::kRows, passes);
     }
     const Axis& last = maps_[kLastAxis].axis;
     if (last.stride == 1 && !last.adaptive && last.out > 1 && !algebra_.has_offsets()) {
-      steps[0] = {Method::kDoubling, kLastAxis, kLastAxis};
-      consider_orders(Vectorization::kRows, steps);
+      passes[0] = {Method::kDoubling, kLastAxis, kLastAxis};
+      consider_orders(Vectorization::kRows, passes);
     }
-    if (can_permute_ && maps_[kLastAxis].max_taps() <= plain_run(problem_, std::ssize(steps))) {
-      steps[0] = permuted(Method::kDirect, kLastAxis);
+    if (can_permute_ && maps_[kLastAxis].max_taps() <= plain_run(problem_, std::ssize(passes))) {
+      passes[0] = permuted(Method::kDirect, kLastAxis);
       // The kernel reads partial results only of sums, and those of short floats only going
       // backward.
       const bool may_come_last = sums_in_own_dtype(problem_) || problem_.writes_input_shape();
-      may_come_last ? consider_orders(Vectorization::kRows, steps)
-                    : consider(Vectorization::kRows, with_methods(steps));
+      may_come_last ? consider_orders(Vectorization::kRows, passes)
+                    : consider(Vectorization::kRows, with_methods(passes));
     }
-    steps[0] = along_rows;
-    steps[0].method = Method::kTable;
-    consider_orders(Vectorization::kRows, steps);
+    passes[0] = along_rows;
+    passes[0].method = Method::kTable;
+    consider_orders(Vectorization::kRows, passes);
   }
 
  private:
-  static Step permuted(Method method, int first_axis) {
+  static Pass permuted(Method method, int first_axis) {
     return {
         .method = method, .first_axis = first_axis, .last_axis = kLastAxis, .permutes_lanes = true};
   }
@@ -167,7 +186,7 @@ class Planner {
     // In a window of only padding, a lane of an extremum would have no tap to repeat.
     const bool has_no_empty_window =
         axis.dilation <= axis.end() && axis.taps(0).count && axis.taps(axis.out - 1).count;
-    return channels < layout_.lanes && axis.window <= kMaxDirectTaps &&
+    return channels < layout_.lanes && !axis.is_identity() && axis.window <= kMaxDirectTaps &&
            greater(axis.size, axis.out) * channels < kSizeLimit &&
            permuted_pixels(map, channels, layout_.lanes) > 0 &&
            (has_no_empty_window || algebra_.sums() || map.is_backward);
@@ -179,94 +198,109 @@ class Planner {
     return pooled_.size() != 1 && taps <= std::min(kMaxDirectTaps, plain_run(problem_, 1));
   }
 
-  // Where a step is to go tap by tap, a table or a scan may do better.
-  std::vector<Step> with_methods(std::vector<Step> steps) const {
-    for (Step& step : steps) {
-      if (step.method == Method::kDoubling || step.permutes_lanes) continue;
-      const AxisMap& map = maps_[step.first_axis];
+  // Where a pass is to go tap by tap, a table or a scan may do better.
+  std::vector<Pass> with_methods(std::vector<Pass> passes) const {
+    for (Pass& pass : passes) {
+      if (pass.method == Method::kDoubling || pass.permutes_lanes) continue;
+      const AxisMap& map = maps_[pass.first_axis];
       const bool is_long =
           map.max_taps() > std::min(kMaxDirectTaps, plain_run(problem_, std::ssize(pooled_)));
-      if (is_long || map.axis.adaptive) step.method = Method::kTable;
-      step.slides = step.method == Method::kDirect && map.period() == 1 &&
+      if (is_long || map.axis.adaptive || forcing_.uses(kTable, false))
+        pass.method = Method::kTable;
+      pass.slides = pass.method == Method::kDirect && map.period() == 1 &&
                     map.shift() == map.step && map.max_taps() >= kMinSlidingTaps &&
-                    map.max_taps() <= kMaxSlidingTaps && !has_fixed_order();
-      Step scan = step;
+                    map.max_taps() <= kMaxSlidingTaps && !has_fixed_order() &&
+                    forcing_.uses(kSliding, true);
+      Pass scan = pass;
       scan.method = Method::kScan, scan.slides = false;
-      const auto cost = [&](const Step& way) {
-        return cycles_per_result(problem_, way, {&map, 1}, &step == &steps[0]);
+      const auto rank = [&](const Pass& way) {
+        return forcing_.rank(techniques_of(way),
+                             cycles_per_result(problem_, way, {&map, 1}, &pass == &passes[0]));
       };
-      if (cost(scan) < cost(step)) step = scan;
+      if (rank(scan) < rank(pass)) pass = scan;
     }
-    return steps;
+    return passes;
   }
 
   // A pass can divide as it writes, by one number for all its lanes. The transpose of a sum must
   // divide first, unless the divisor is constant.
-  void place_division(Vectorization vectorization, std::vector<Step>& steps) const {
+  void place_division(Vectorization vectorization, std::vector<Pass>& passes) const {
     const bool is_constant = problem_.divisor_rule == Divisor::kConstant;
     if (!algebra_.sums() || (is_constant && problem_.divisor == 1)) return;
     const bool needs_own_pass = !is_moderate(problem_.divisor);
     // A direct pass of one tap has less overhead, but needs whole vectors.
     const bool is_direct = is_constant && !needs_own_pass && vectorization != Vectorization::kRows;
-    const Step division{.method = is_direct ? Method::kDirect : Method::kDivide, .divides = true};
+    const Pass division{.method = is_direct ? Method::kDirect : Method::kDivide, .divides = true};
     const Geometry& geometry = problem_.geometry;
     if (problem_.writes_input_shape()) {
       const bool expands = geometry.in_pixels() > 2 * geometry.out_pixels();
-      const bool is_permuted = steps.size() == 1 && steps[0].permutes_lanes;
+      const bool is_permuted = passes.size() == 1 && passes[0].permutes_lanes;
       if (needs_own_pass || !is_constant || (expands && !is_permuted))
-        return void(steps.insert(steps.begin(), division));
+        return void(passes.insert(passes.begin(), division));
     } else if (needs_own_pass) {
-      return steps.push_back(division);
+      return passes.push_back(division);
     } else if (!is_constant) {
       const bool lanes_differ = vectorization == Vectorization::kRows &&
-                                (steps.size() > 1 || steps[0].method == Method::kDoubling);
-      const bool needs_many_boxes = steps.size() > 1 && has_adaptive_axis(problem_);
-      if (lanes_differ || needs_many_boxes) return steps.push_back(division);
+                                (passes.size() > 1 || passes[0].method == Method::kDoubling);
+      const bool needs_many_boxes = passes.size() > 1 && has_adaptive_axis(problem_);
+      if (lanes_differ || needs_many_boxes) return passes.push_back(division);
     }
-    steps.back().divides = true;
+    passes.back().divides = true;
   }
 
-  bool screens_tiles(Vectorization vectorization, const std::vector<Step>& steps) const {
+  bool screens_tiles(Vectorization vectorization, const std::vector<Pass>& passes) const {
     if (!algebra_.compares_only() || !is_float(problem_.dtype)) return false;
     double merges = 0, results = 1;  // per source
-    for (const Step& step : steps) {
+    for (const Pass& pass : passes) {
       double taps = 1;
-      for (int a = step.first_axis; a <= step.last_axis; ++a) {
+      for (int a = pass.first_axis; a <= pass.last_axis; ++a) {
         results *= double(maps_[a].results()) / double(greater(1, maps_[a].sources()));
         taps *= double(maps_[a].max_taps());
       }
       // A narrow pass spends a whole vector on each pixel.
-      const bool is_narrow = vectorization == Vectorization::kRows && step.pools(kLastAxis) &&
-                             step.uses_table() && !step.transposes_rows;
-      const double waste = is_narrow ? double(layout_.lanes) / double(problem_.geometry.inner) : 1;
+      const double waste = pass.is_narrow(vectorization)
+                               ? double(layout_.lanes) / double(problem_.geometry.inner)
+                               : 1;
       merges += results * (taps - 1) * waste;
     }
-    return merges >= kMinScreenedMerges;
+    return forcing_.uses(kScreening, merges >= kMinScreenedMerges);
   }
 
   // Of all axes at once and one at a time, whether the former takes fewer cycles for each pixel.
-  bool is_faster_in_one_pass(const std::vector<Step>& steps) const {
+  bool is_faster_in_one_pass(const std::vector<Pass>& passes) const {
     double pixels = 1, separate = 0;
-    for (const Step& step : steps) {
-      const AxisMap& map = maps_[step.first_axis];
+    for (const Pass& pass : passes) {
+      const AxisMap& map = maps_[pass.first_axis];
       pixels *= double(map.results()) / double(greater(1, map.sources()));
-      separate += pixels * cycles_per_result(problem_, step, {&map, 1}, &step == &steps[0]);
+      separate += pixels * cycles_per_result(problem_, pass, {&map, 1}, &pass == &passes[0]);
     }
     return pixels * cycles_per_result(problem_, {}, maps_, true) < separate;
   }
 
-  PoolingPlan planned(Vectorization vectorization, std::vector<Step> steps) const {
-    const int run = plain_run(problem_, std::ssize(steps));
-    place_division(vectorization, steps);
-    const Schedule schedule{problem_, layout_, vectorization,
-                            steps,    run,     screens_tiles(vectorization, steps)};
-    const TileRules rules{.lanes = vectorization == Vectorization::kPieces ? layout_.lanes : 1,
-                          .channel_unit = lesser(layout_.lanes, problem_.geometry.inner)};
-    return {schedule, Tiling(problem_, rules, cost_model(schedule)), outgrows_caches(problem_)};
+  PoolingPlan planned(Vectorization vectorization, std::vector<Pass> passes) const {
+    const int run = plain_run(problem_, std::ssize(passes));
+    place_division(vectorization, passes);
+    const int64_t loaded_bytes = forcing_.tile_bytes ? forcing_.tile_bytes / 4 : kMaxLoadedBytes;
+    const Schedule schedule{problem_,
+                            layout_,
+                            vectorization,
+                            passes,
+                            run,
+                            screens_tiles(vectorization, passes),
+                            loaded_bytes / size_of(problem_.dtype)};
+    // Where a tile ends decides the order in which copies are folded.
+    const TileRules rules{
+        .lanes = vectorization == Vectorization::kPieces ? layout_.lanes : 1,
+        .channel_unit = lesser(layout_.lanes, problem_.geometry.inner),
+        .keeps_images_whole = folds(problem_) && has_fixed_order() && !forcing_.tile_bytes,
+        .forced_bytes = forcing_.tile_bytes};
+    return {schedule, Tiling(problem_, rules, cost_model(schedule)),
+            forcing_.uses(kPrefetching, outgrows_caches(problem_))};
   }
 
   const Problem problem_;
   const Algebra algebra_;
+  const Forcing forcing_;
   const LaneLayout layout_;
   const AxisMaps maps_;
   const bool can_permute_;
@@ -305,27 +339,50 @@ const char* name_of(Vectorization vectorization) {
 
 }  // namespace
 
+Dims Schedule::chunk_of(Dims sources) const {
+  const Pass& first = passes[0];
+  const bool can_stream =
+      vectorization != Vectorization::kPieces && passes.size() > 1 && !first.divides;
+  if (!can_stream || volume(sources) <= loaded_at_once) return sources;
+  int64_t room = loaded_at_once / pitches_of(sources)[first.first_axis];
+  for (int dim = first.first_axis; dim >= 0; room /= sources[dim--]) {
+    sources[dim] = ceil_div(sources[dim], ceil_div(sources[dim], greater(1, room)));
+  }
+  return sources;
+}
+
+Techniques Schedule::techniques() const {
+  Techniques used = vectorization == Vectorization::kPieces ? kPieces : Techniques{};
+  for (const Pass& pass : passes) {
+    used |= techniques_of(pass) | (pass.is_narrow(vectorization) ? kNarrow : Techniques{});
+  }
+  return used;
+}
+
 bool suits_gathered_gradient(const Problem& problem) {
   return !has_adaptive_axis(problem) && (gathers_at_once(problem) || gathers_by_axis(problem));
 }
 
-PoolingPlan plan_pooling(const Problem& call, Machine machine) {
+PoolingPlan plan_pooling(const Problem& call, Machine machine, const Forcing& forcing) {
   const Problem problem = normalized(call);
   const int lanes = lane_layout(problem, machine).lanes;
-  const Problem split = problem.algebra().scatters() ? problem : factored(problem, lanes);
+  const bool factors = !problem.algebra().scatters() && forcing.uses(kFactoring, true);
+  const Problem split = factors ? factored(problem, lanes) : problem;
   std::optional<PoolingPlan> best;
-  Planner(split, machine).improve(best);
-  if (split != problem && problem.geometry.inner < lanes) Planner(problem, machine).improve(best);
+  Planner(split, machine, forcing).improve(best);
+  if (split != problem && !forcing.uses(kFactoring, problem.geometry.inner >= lanes)) {
+    Planner(problem, machine, forcing).improve(best);
+  }
   return *best;
 }
 
 std::string to_string(const Schedule& schedule) {
   std::string text;
-  for (const Step& step : schedule.steps) {
+  for (const Pass& pass : schedule.passes) {
     text += text.empty() ? "" : " + ";
-    text += step.transposes_rows ? "transposed " : step.permutes_lanes ? "permuted " : "";
-    text += step.slides ? "sliding" : name_of(step.last_axis < 0 ? Method::kDivide : step.method);
-    if (step.first_axis == step.last_axis) text += std::string(" ") + "DHW"[step.first_axis];
+    text += pass.transposes_rows ? "transposed " : pass.permutes_lanes ? "permuted " : "";
+    text += pass.slides ? "sliding" : name_of(pass.last_axis < 0 ? Method::kDivide : pass.method);
+    if (pass.first_axis == pass.last_axis) text += std::string(" ") + "DHW"[pass.first_axis];
   }
   return text + " over " + name_of(schedule.vectorization);
 }

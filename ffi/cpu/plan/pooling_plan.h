@@ -3,8 +3,9 @@
 
 #include <string>
 
-#include "cpu/plan/steps.h"
-#include "cpu/plan/tiling.h"
+#include "cpu/plan/forcing.h"
+#include "cpu/plan/passes.h"
+#include "cpu/plan/transform_costs.h"
 
 namespace jaxpool::cpu {
 
@@ -14,22 +15,33 @@ struct Schedule {
   Problem problem;
   LaneLayout layout;
   Vectorization vectorization;
-  std::vector<Step> steps;
-  int plain_run;       // how many terms a pass may add before it must compensate for rounding
-  bool screens_tiles;  // for elements that the faster kernels of an extremum cannot take
+  std::vector<Pass> passes;
+  int plain_run;           // how many terms a pass may add before it must compensate for rounding
+  bool screens_tiles;      // for elements that the faster kernels of an extremum cannot take
+  int64_t loaded_at_once;  // in elements
+
+  // How much of a tile's sources a load takes. The first pass may run on such *chunks* in turn, so
+  // that a large window is never copied whole. The last chunk overlaps the one before it.
+  Dims chunk_of(Dims sources) const;
+
+  Techniques techniques() const;
 };
 
 struct PoolingPlan {
   Schedule schedule;
   Tiling tiling;
   bool prefetches;
+
+  auto rank(const Forcing& forcing) const {
+    return forcing.rank(schedule.techniques(), tiling.cycles());
+  }
 };
 
 // Whether `plan_pooling` takes this scatter.
 bool suits_gathered_gradient(const Problem& problem);
 
 // Tries the schedules that suit the problem, and returns the one with the least estimated time.
-PoolingPlan plan_pooling(const Problem& problem, Machine machine);
+PoolingPlan plan_pooling(const Problem& problem, Machine machine, const Forcing& forcing);
 
 std::string to_string(const Schedule& schedule);
 

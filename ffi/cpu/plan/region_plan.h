@@ -29,13 +29,14 @@ struct RegionPlan {
     tile[1] = int(ceil_div(width, parts));
     tile[0] = int(std::clamp<int64_t>(kRegionTileBytes / (tile[1] * pixel_bytes), 1, height));
 
-    int64_t staged_pixels = transposes ? problem.bins() * (problem.is_sampled() ? 1 : 2) : 0;
+    int64_t transposed_pixels = transposes ? problem.bins() * (problem.is_sampled() ? 1 : 2) : 0;
     if (problem.is_backward()) {
-      staged_pixels += int64_t{tile[0]} * tile[1];
+      transposed_pixels += int64_t{tile[0]} * tile[1];
     } else if (transposes) {
-      staged_pixels += std::ranges::max(problem.levels, {}, &RegionProblem::Level::pixels).pixels();
+      transposed_pixels +=
+          std::ranges::max(problem.levels, {}, &RegionProblem::Level::pixels).pixels();
     }
-    scratch_bytes = staged_pixels * pixel_bytes;
+    scratch_bytes = transposed_pixels * pixel_bytes;
     max_threads = greater(1, greater(problem.y_elements(), problem.result_elements()) /
                                  (kBytesPerThread / kTapsPerBin / sum_bytes));
   }

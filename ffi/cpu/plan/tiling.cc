@@ -4,28 +4,28 @@
 #include <bit>
 #include <cmath>
 
-#include "cpu/tuning.h"
+#include "cpu/plan/transform_costs.h"
 
 namespace jaxpool::cpu {
 
-IndexPair Tile::origin(int64_t piece, const Dims& source_pitches,
-                       const Dims& result_pitches) const {
-  Dims source, result;
+Dims Tile::corner(int64_t piece, Run Band::* side) const {
+  Dims corner;
   piece += pieces.first;
   for (int a = kMaxAxes - 1; a >= 0; --a) {
-    int64_t repeat = 0;
-    if (bands[a].repeats > 1) repeat = piece % bands[a].repeats, piece /= bands[a].repeats;
-    source[a + 1] = bands[a].sources.first + repeat * bands[a].shift;
-    result[a + 1] = bands[a].results.first + repeat * bands[a].results.count;
+    const Band& band = bands[a];
+    corner[a + 1] = (band.*side).first;
+    if (band.repeats == 1) continue;
+    corner[a + 1] +=
+        piece % band.repeats * (side == &Band::sources ? band.shift : band.results.count);
+    piece /= band.repeats;
   }
-  source[0] = result[0] = piece;
-  source[kChannel] = result[kChannel] = channels.first;
-  return {index_of(source, source_pitches), index_of(result, result_pitches)};
+  corner[0] = piece, corner[kChannel] = channels.first;
+  return corner;
 }
 
 double scratch_limit(const Problem& problem) {
-  const int64_t elements = greater(problem.geometry.in_elements(), problem.geometry.out_elements());
-  return kScratchPerArray * double(elements) * size_of(problem.dtype) + kScratchAllowance;
+  const auto [source, result] = array_bytes(problem);
+  return kScratchPerArray * std::max(source, result) + kScratchAllowance;
 }
 
 int64_t useful_threads(const Problem& problem) {
@@ -39,8 +39,8 @@ int64_t affordable_threads(const Problem& problem, double scratch_bytes) {
 }
 
 bool outgrows_caches(const Problem& problem) {
-  const int64_t elements = problem.geometry.in_elements() + problem.geometry.out_elements();
-  return elements > kCachedArrayBytes / size_of(problem.dtype);
+  const auto [source, result] = array_bytes(problem);
+  return source + result > kCachedArrayBytes;
 }
 
 Tiling::Tiling(const Problem& problem, const TileRules& rules, const CostModel& model)
@@ -49,6 +49,16 @@ Tiling::Tiling(const Problem& problem, const TileRules& rules, const CostModel& 
       inner_(problem.geometry.inner),
       rules_(rules),
       shares_lanes_(round_up(outer_, rules.lanes) > outer_ + outer_ / 4) {
+  // The pieces of a tile must fold alike, so no repeated band may hold an element that has copies.
+  for (int a = 0; a < kMaxAxes && folds(problem); ++a) {
+    const Margins& margins = problem.store->margins[a];
+    const int64_t copied = margins.total() ? greater(margins.low, margins.high) + 1 : 0;
+    Run& regular = maps_[a].regular;
+    const int64_t first = greater(regular.first, margins.low + copied);
+    const int64_t stop =
+        lesser(regular.first + regular.count, maps_[a].results() - margins.high - copied);
+    regular = first < stop ? Run{first, stop - first} : Run{};
+  }
   search(problem, model);
   int64_t max_pieces = outer_;
   count_ = channel_blocks(size_[kChannel]);
@@ -83,14 +93,23 @@ Tile Tiling::operator[](int64_t index) const {
       const int64_t left = c.tail - (past_head - (c.repeats > 0)) * length;
       band.results = {map.results() - left, lesser(length, left)};
     }
-    band.sources = map.hull(band.results);
+    place_band(tile, a, band.results);
     pieces *= band.repeats;
-    std::ranges::copy(map.signature(band.results), &tile.signature[2 * a]);
   }
   const int64_t per_tile = size_[0] * rules_.lanes, first = index * per_tile;
   tile.pieces = {first, std::clamp<int64_t>(pieces - first, 0, per_tile)};
   tile.signature[2 * kMaxAxes] = tile.channels.count;
   tile.signature[2 * kMaxAxes + 1] = tile.pieces.count;
+  return tile;
+}
+
+void Tiling::place_band(Tile& tile, int axis, Run results) const {
+  tile.bands[axis].results = results, tile.bands[axis].sources = maps_[axis].hull(results);
+  std::ranges::copy(maps_[axis].signature(results), &tile.signature[2 * axis]);
+}
+
+Tile Tiling::with_band(Tile tile, int axis, Run results) const {
+  place_band(tile, axis, results);
   return tile;
 }
 
@@ -129,7 +148,8 @@ Tiling::Size Tiling::size_at(const Levels& levels, const Levels& top) const {
   Size size;
   for (int a = 0; a < kMaxAxes; ++a) {
     const int64_t results = maps_[a].results(), period = maps_[a].period();
-    const int64_t length = ceil_div(results, int64_t{1} << (top[a + 1] - levels[a + 1]));
+    const int halvings = rules_.keeps_images_whole ? 0 : top[a + 1] - levels[a + 1];
+    const int64_t length = ceil_div(results, int64_t{1} << halvings);
     size[a + 1] = length < period ? length : lesser(results, round_up(length, period));
   }
   size[kChannel] = lesser(inner_, rules_.channel_unit << levels[kChannel]);
@@ -175,12 +195,13 @@ TileCosts Tiling::estimate(const Size& size, const Problem& problem, const CostM
     kinds[a][1] = {c.repeats > 0, c.repeats, map.span(c.length), c.length};
   }
 
-  const int bytes = size_of(problem.dtype);
   bool has_whole_images = size[kChannel] == inner_;
   for (int a = 0; a < kMaxAxes; ++a) has_whole_images &= size[a + 1] == maps_[a].results();
-  const auto memory_cycles = [&](const Dims& shape, int64_t run) {
+  const auto memory_cycles = [&](const Dims& shape, int64_t run,
+                                 const std::optional<Transform>& transform) {
     const double runs = has_whole_images ? 1 : double(volume(shape)) / double(run);
-    return double(volume(shape)) * bytes * kByteCycles + runs * kRunCycles;
+    return double(volume(shape)) * element_bytes(problem, transform) * kByteCycles +
+           runs * kRunCycles;
   };
   const int64_t blocks = channel_blocks(size[kChannel]), channels = ceil_div(inner_, blocks);
   double cycles = 0, tasks = 0;
@@ -196,9 +217,10 @@ TileCosts Tiling::estimate(const Size& size, const Problem& problem, const CostM
         const double count = double(d.bands * h.bands * w.bands) * double(groups * blocks);
         const TileCosts costs = model(tile);
         const double spilled = std::max(0.0, costs.scratch_bytes - kCachedScratchBytes);
-        cycles += count * (costs.cycles + memory_cycles(tile.sources, tile.source_run) +
-                           memory_cycles(tile.results, tile.result_run) +
-                           spilled * kSpilledByteCycles + kTileCycles);
+        cycles +=
+            count * (costs.cycles + memory_cycles(tile.sources, tile.source_run, problem.load) +
+                     memory_cycles(tile.results, tile.result_run, problem.store) +
+                     spilled * kSpilledByteCycles + kTileCycles);
         tasks += count;
       }
     }
@@ -206,13 +228,15 @@ TileCosts Tiling::estimate(const Size& size, const Problem& problem, const CostM
 
   const TileShape largest = largest_tile(size);
   const double scratch = model(largest).scratch_bytes;
-  const double footprint = double(volume(largest.sources) + volume(largest.results)) * bytes;
+  const double footprint = double(volume(largest.sources)) * element_bytes(problem, problem.load) +
+                           double(volume(largest.results)) * element_bytes(problem, problem.store);
   const auto doublings = [](double bytes) { return std::log2(std::max(1.0, bytes / kTileBytes)); };
   cycles *= std::exp(kScratchPenalty * doublings(scratch) + kSizePenalty * doublings(footprint));
   if (scratch > kMaxKeptScratch) cycles += scratch * kFreshByteCycles;
   const double fitting = scratch_limit(problem) / std::max(1.0, scratch);
   if (useful_threads(problem) > 1) cycles *= 1 + kImbalance / std::min(tasks, fitting);
-  if (fitting < 1) cycles *= kExcessPenalty;
+  if (fitting < 1) cycles *= kExcessPenalty / std::pow(fitting, 4);
+  if (rules_.forced_bytes) cycles *= std::pow(1 + footprint / double(rules_.forced_bytes), 2);
   return {cycles, scratch};
 }
 
@@ -228,7 +252,8 @@ void Tiling::search(const Problem& problem, const CostModel& model) {
   Levels best = top;
   size_ = size_at(top, top);
   estimate_ = estimate(size_, problem, model);
-  if (useful_threads(problem) == 1 && estimate_.scratch_bytes <= kTileBytes) return;
+  const bool is_small = useful_threads(problem) == 1 && estimate_.scratch_bytes <= kTileBytes;
+  if (is_small && !rules_.forced_bytes) return;
   const auto consider = [&](const Levels& levels) {
     const Size size = size_at(levels, top);
     const TileCosts costs = estimate(size, problem, model);

@@ -31,7 +31,20 @@ struct Tile {
   }
 
   // Where piece number `piece` of this tile starts.
-  IndexPair origin(int64_t piece, const Dims& source_pitches, const Dims& result_pitches) const;
+  Dims corner(int64_t piece, Run Band::* side) const;
+  IndexPair origin(int64_t piece, const Dims& source_pitches, const Dims& result_pitches) const {
+    return {index_of(corner(piece, &Band::sources), source_pitches),
+            index_of(corner(piece, &Band::results), result_pitches)};
+  }
+
+  // Calls visit(first piece, section) for as few sections as hold all the pieces.
+  template <class Visit>
+  void for_each_section(Run Band::* side, Visit visit) const {
+    Dims box = shape(side);
+    const int64_t sections = is_evenly_spaced() ? 1 : std::exchange(box[0], 1);
+    for (int64_t piece = 0; piece < sections; ++piece)
+      visit(piece, Section{corner(piece, side), box});
+  }
 
  private:
   Dims shape(Run Band::* side) const {
@@ -56,6 +69,8 @@ using CostModel = std::function<TileCosts(const TileShape&)>;
 struct TileRules {
   int lanes = 1;  // how many pieces share a vector
   int64_t channel_unit = 1;
+  bool keeps_images_whole = false;
+  int64_t forced_bytes = 0;  // see Forcing
 };
 
 // The most scratch that all threads of a call may hold together.
@@ -78,6 +93,10 @@ class Tiling {
   int64_t count() const { return count_; }
   Tile operator[](int64_t index) const;  // may have no pieces, as all do past the last
 
+  // The same tile with other results along one axis, of which there may be `longest_band`.
+  Tile with_band(Tile tile, int axis, Run results) const;
+  int64_t longest_band(int axis) const { return size_[axis + 1]; }
+
   double cycles() const { return estimate_.cycles; }                // of the whole call
   double scratch_bytes() const { return estimate_.scratch_bytes; }  // of the largest tile
 
@@ -92,6 +111,7 @@ class Tiling {
     int64_t head, repeats, length, tail;
   };
 
+  void place_band(Tile& tile, int axis, Run results) const;
   Cut cut(int axis, int64_t length) const;
   int64_t channel_blocks(int64_t channels) const;
   int64_t max_vectors(const Size& size) const;

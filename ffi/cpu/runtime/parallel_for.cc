@@ -44,7 +44,7 @@ class SharedTasks {
       while (next()) continue;
       if (taken > 0 && !has_failed_.exchange(true)) error_ = std::current_exception();
     }
-    Scratch::trim();
+    trim_scratch();
     if (taken > 0 && (unfinished_ -= taken) == 0) done_(error_);
   }
 

@@ -11,8 +11,9 @@
 
 namespace jaxpool::cpu {
 
-// Every Scratch of a thread is the same memory, and holds nothing from one task to the next.
-class Scratch {
+// All objects of one level on a thread are the same memory, and hold nothing from task to task.
+template <int kLevel>
+class ScratchAt {
  public:
   // A little outlives the call, since fresh pages cost more than most tiles do.
   static void trim() {
@@ -44,5 +45,10 @@ class Scratch {
   static inline thread_local int64_t capacity_ = 0;
   int64_t used_ = 0;
 };
+
+using Scratch = ScratchAt<0>;      // for one reduction
+using TaskScratch = ScratchAt<1>;  // for what must outlive the reductions of a task
+
+inline void trim_scratch() { Scratch::trim(), TaskScratch::trim(); }
 
 }  // namespace jaxpool::cpu

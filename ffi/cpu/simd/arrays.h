@@ -13,11 +13,11 @@ class Arrays : public Reducer {
  public:
   using typename Reducer::Bits, typename Reducer::Lanes, typename Reducer::Partial;
 
-  explicit Arrays(const Pass& pass)
-      : Reducer(pass),
-        source_(pass.source),
-        result_(pass.result),
-        offset_bytes_(pass.offset_bytes) {}
+  explicit Arrays(const KernelArguments& arguments)
+      : Reducer(arguments),
+        source_(arguments.source),
+        result_(arguments.result),
+        offset_bytes_(arguments.offset_bytes) {}
 
   // The source from `at` on. Hidden from the compiler, it stays in a register, so a tap's address
   // takes no arithmetic of its own.
@@ -77,16 +77,16 @@ class NarrowArrays : public Reducer {
  public:
   using typename Reducer::Bits, typename Reducer::Lanes, typename Reducer::Partial;
 
-  explicit NarrowArrays(const Pass& pass)
-      : Reducer(pass),
-        source_(pass.source),
-        result_(pass.result),
+  explicit NarrowArrays(const KernelArguments& arguments)
+      : Reducer(arguments),
+        source_(arguments.source),
+        result_(arguments.result),
         source_count_(kReads == kElements
-                          ? (pass.source_end - pass.source.values) / int64_t{sizeof(Bits)}
+                          ? (arguments.source_end - arguments.source.values) / int64_t{sizeof(Bits)}
                           : 0),
-        offset_bytes_(pass.offset_bytes),
-        channels_(pass.channels),
-        writes_partials_(pass.writes_partials) {}
+        offset_bytes_(arguments.offset_bytes),
+        channels_(arguments.channels),
+        writes_partials_(arguments.writes_partials) {}
 
   JAXPOOL_INLINE Partial read(int64_t at, uint32_t offset) const {
     if constexpr (kReads == kPartials) {

@@ -26,13 +26,13 @@ JAXPOOL_INLINE inline void reduce_sliding(const Reader& arrays, char* from, Tap 
 }
 
 template <class Reducer, Storage kReads, Storage kWrites>
-void direct(const Pass& pass, const Box& shared_box, IndexPair origin) {
-  const Arrays<Reducer, kReads, kWrites> arrays(pass);
+void direct(const KernelArguments& arguments, const Box& shared_box, IndexPair origin) {
+  const Arrays<Reducer, kReads, kWrites> arrays(arguments);
   const Box box = shared_box;
-  const Tap* const taps = pass.taps + box.first_tap;
-  const Window* window = pass.windows;
-  const Block* block = pass.blocks.data();
-  Prefetcher prefetcher = *pass.prefetcher;
+  const Tap* const taps = arguments.taps + box.first_tap;
+  const Window* window = arguments.windows;
+  const Block* block = arguments.blocks.data();
+  Prefetcher prefetcher = *arguments.prefetcher;
   // A long burst of fetches would hold up the loads, so it is spread among the taps.
   const bool fetches_by_tap = prefetcher.pace > kMaxFetchBurst && box.tap_count > 1 && !box.slides;
   const int64_t share = fetches_by_tap ? prefetcher.pace / box.tap_count + 1 : prefetcher.pace;
@@ -41,8 +41,8 @@ void direct(const Pass& pass, const Box& shared_box, IndexPair origin) {
     const Tap* end = taps + box.tap_count;
     double divisor = box.divisor;
     if (window) {
-      at.source += block->source * pass.axis_pitch.source;
-      at.result += window->result * pass.axis_pitch.result;
+      at.source += block->source * arguments.axis_pitch.source;
+      at.result += window->result * arguments.axis_pitch.result;
       end = taps + window->end, divisor *= window->divisor;
       ++block, ++window;
     }
@@ -69,7 +69,7 @@ void direct(const Pass& pass, const Box& shared_box, IndexPair origin) {
       JAXPOOL_FOR(i, kUnroll) arrays.write(at.result + box.unrolled[i].result, best[i]);
     }
   }
-  *pass.prefetcher = prefetcher;
+  *arguments.prefetcher = prefetcher;
 }
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

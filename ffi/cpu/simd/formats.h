@@ -2,6 +2,7 @@
 // the low bits of each `Word`, into `Number`s. `narrow` rounds back, to nearest and ties to even.
 #pragma once
 
+#include "common/dtype.h"
 #include "cpu/simd/vector.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
@@ -150,5 +151,24 @@ struct Float16 : Short<Float16, uint16_t> {
 #else
 using Float16 = Minifloat<uint16_t, 10, true>;
 #endif
+
+// These call `use` with the format of a dtype.
+template <class Use>
+decltype(auto) with_format_up_to_float32(DType dtype, Use use) {
+  if (dtype == DType::kF32) return use(Native<float>{});
+  if (dtype == DType::kBF16) return use(BFloat16{});
+  if (dtype == DType::kF16) return use(Float16{});
+  return dtype == DType::kF8E4M3FN ? use(Float8E4M3FN{}) : use(Float8E5M2{});
+}
+
+template <class Use>
+decltype(auto) with_float_format(DType dtype, Use use) {
+  return dtype == DType::kF64 ? use(Native<double>{}) : with_format_up_to_float32(dtype, use);
+}
+
+template <class Use>
+decltype(auto) with_byte_format(DType dtype, Use use) {
+  return dtype == DType::kI8 ? use(Byte<int8_t>{}) : use(Byte<uint8_t>{});
+}
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

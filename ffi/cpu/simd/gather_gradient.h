@@ -65,33 +65,36 @@ struct Winnings {
 };
 
 template <class Reducer, Storage kReads, Storage kWrites>
-void gather_gradient(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
-  const Pass pass = shared_pass;
+void gather_gradient(const KernelArguments& shared_arguments, const Box& shared_box,
+                     IndexPair origin) {
+  const KernelArguments arguments = shared_arguments;
   const Box box = shared_box;
-  const Tap* const holders = pass.taps + box.first_tap;
-  Prefetcher prefetcher = *pass.prefetcher;
+  const Tap* const holders = arguments.taps + box.first_tap;
+  Prefetcher prefetcher = *arguments.prefetcher;
 
   for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
     prefetcher.step();
     Winnings<Reducer, kReads, kWrites> won[kUnroll] = {};
     const auto collect = [&](int tap, auto is_first) JAXPOOL_INLINE {
       JAXPOOL_FOR(i, kUnroll) {
-        won[i].template collect<decltype(is_first)::value>(
-            pass.source, at.source + box.unrolled[i].source, holders[tap], pass.digit_weight);
+        won[i].template collect<decltype(is_first)::value>(arguments.source,
+                                                           at.source + box.unrolled[i].source,
+                                                           holders[tap], arguments.digit_weight);
       }
     };
     if (box.tap_count > 0) collect(0, std::true_type{});
     if constexpr (kReads == kElements && kWrites == kElements) {
       if (box.tap_count <= 1) {
-        auto* result = reinterpret_cast<typename Reducer::Bits*>(pass.result.values) + at.result;
+        auto* result =
+            reinterpret_cast<typename Reducer::Bits*>(arguments.result.values) + at.result;
         JAXPOOL_FOR(i, kUnroll) store_as(result + box.unrolled[i].result, won[i].last_term);
         return;
       }
     }
     for (int tap = 1; tap < box.tap_count; ++tap) collect(tap, std::false_type{});
-    JAXPOOL_FOR(i, kUnroll) won[i].write(pass.result, at.result + box.unrolled[i].result);
+    JAXPOOL_FOR(i, kUnroll) won[i].write(arguments.result, at.result + box.unrolled[i].result);
   });
-  *pass.prefetcher = prefetcher;
+  *arguments.prefetcher = prefetcher;
 }
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

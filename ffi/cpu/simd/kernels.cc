@@ -4,13 +4,11 @@
 #include "cpu/simd/direct.h"
 #include "cpu/simd/elementwise.h"
 #include "cpu/simd/gather_gradient.h"
-#include "cpu/simd/norms.h"
 #include "cpu/simd/permute.h"
 #include "cpu/simd/positions.h"
 #include "cpu/simd/regions.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/scan.h"
-#include "cpu/simd/staging.h"
 #include "cpu/simd/transpose.h"
 
 #define JAXPOOL_QUOTE(text) #text
@@ -106,25 +104,13 @@ const Reduction& extremum(DType dtype) {
   return kExtremum<R, ShortFloatOrder<uint8_t>>;
 }
 
-template <class Use>
-const auto& with_format_up_to_float32(DType dtype, Use use) {
-  if (dtype == DType::kF32) return use(Native<float>{});
-  if (dtype == DType::kBF16) return use(BFloat16{});
-  if (dtype == DType::kF16) return use(Float16{});
-  return dtype == DType::kF8E4M3FN ? use(Float8E4M3FN{}) : use(Float8E5M2{});
-}
-
-template <class Use>
-const auto& with_float_format(DType dtype, Use use) {
-  return dtype == DType::kF64 ? use(Native<double>{}) : with_format_up_to_float32(dtype, use);
-}
-
-const Reduction& reduction(const Problem& problem) {
-  const DType dtype = problem.dtype;
-  switch (problem.algebra().merge) {
+const Reduction& reduction(Algebra algebra, DType dtype, DType offset_dtype) {
+  switch (algebra.merge) {
     case Merge::kCompare:
-      if (!problem.has_offsets()) return extremum<Extremum, uint8_t>(dtype);
-      if (problem.offset_dtype == DType::kU32 && size_of(dtype) == 2) return kWidenedArgExtremum;
+      if (kShortIntegerDTypes.contains(dtype))
+        return kExtremum<Extremum, IntegerOrder<uint16_t, int16_t>>;
+      if (!algebra.has_offsets()) return extremum<Extremum, uint8_t>(dtype);
+      if (offset_dtype == DType::kU32 && size_of(dtype) == 2) return kWidenedArgExtremum;
       return extremum<ArgExtremum, int16_t>(dtype);
     case Merge::kAdd:
       if (dtype == DType::kI32) return kSum<Native<uint32_t>>;  // wraps around, as it must
@@ -155,11 +141,6 @@ const Conversions& conversions(DType dtype) {
                            []<class Format>(Format) -> auto& { return kConversions<Format>; });
 }
 
-const NormKernels& norm_kernels(DType dtype) {
-  return with_format_up_to_float32(
-      dtype, []<class Format>(Format) -> auto& { return kNormKernels<Format>; });
-}
-
 template <int kLanes = kVectorBytes, int kBytes = kVectorBytes / kLanes>
 Transposes fitting_transposes(int element_bytes, int lanes) {
   if constexpr (kLanes > kVectorBytes / 8) {
@@ -179,8 +160,9 @@ Transposes transposes(int element_bytes, int lanes) {
 
 }  // namespace
 
+extern const TransformKernels kTransformKernels;
 extern const InstructionSet kKernels = {
-    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,     conversions,     transposes,
-    decode_any_offsets,        join_terms,     region_kernel, staging_kernels, norm_kernels};
+    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,     conversions,      transposes,
+    decode_any_offsets,        join_terms,     region_kernel, kTransformKernels};
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

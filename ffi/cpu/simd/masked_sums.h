@@ -1,24 +1,9 @@
 // Global sums of the valid pixels of one image, and their transposes.
 #pragma once
 
-#include "common/geometry.h"
-#include "cpu/simd/formats.h"
-#include "cpu/staging_kernels.h"
-#include "cpu/tuning.h"
+#include "cpu/simd/transfers.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
-
-// Calls step(i, count) for vectors that cover a run. The last overlaps the one before it.
-template <int kLanes, class Step>
-JAXPOOL_INLINE inline void for_each_vector(int64_t length, Step step) {
-  if (length < kLanes) return step(0, length);
-  for (int64_t i = 0; i < length - kLanes; i += kLanes) step(i, kLanes);
-  step(length - kLanes, kLanes);
-}
-
-JAXPOOL_INLINE inline void fetch_ahead(const void* address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(address) + kStagingLeadBytes));
-}
 
 template <class Format>
 class MaskedSums {

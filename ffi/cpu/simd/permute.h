@@ -76,29 +76,30 @@ struct Sources {
 };
 
 template <class Reducer, Storage kReads, Storage kWrites, int kRows>
-void permute_rows(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
+void permute_rows(const KernelArguments& shared_arguments, const Box& shared_box,
+                  IndexPair origin) {
   using Lanes = typename Reducer::Lanes;
-  const Pass pass = shared_pass;
+  const KernelArguments arguments = shared_arguments;
   const Box box = shared_box;
-  const Arrays<Reducer, kReads, kWrites> arrays(pass);
-  const Tap *const rows = pass.taps + box.first_tap, *const end = rows + box.tap_count;
-  Prefetcher prefetcher = *pass.prefetcher;
+  const Arrays<Reducer, kReads, kWrites> arrays(arguments);
+  const Tap *const rows = arguments.taps + box.first_tap, *const end = rows + box.tap_count;
+  Prefetcher prefetcher = *arguments.prefetcher;
   const int64_t share = ceil_div(prefetcher.pace, greater(1, box.tap_count));
 
   for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
     char* from[kRows];
     JAXPOOL_FOR(i, kRows) from[i] = arrays.source_at(at.source + box.unrolled[i].source);
-    for (const LaneGroup group : pass.groups) {
+    for (const LaneGroup group : arguments.groups) {
       typename Reducer::Partial best[kRows];
-      const Pick* const picks = pass.picks + group.first_pick;
+      const Pick* const picks = arguments.picks + group.first_pick;
       const auto merge_row = [&](const Tap& row, auto is_first_row) JAXPOOL_INLINE {
         prefetcher.fetch(share);
         Sources<Reducer, kReads, kWrites> sources[kRows];
         JAXPOOL_FOR(i, kRows)
         sources[i].read(arrays, from[i], row.at + group.source, group.readable);
         const auto take = [&](int tap, auto is_first) JAXPOOL_INLINE {
-          const auto index = load<Lanes>(pass.lane_tables + picks[tap].index);
-          const auto is_real = load<Lanes>(pass.lane_tables + picks[tap].label);
+          const auto index = load<Lanes>(arguments.lane_tables + picks[tap].index);
+          const auto is_real = load<Lanes>(arguments.lane_tables + picks[tap].label);
           JAXPOOL_FOR(i, kRows) {
             const auto later =
                 arrays.shifted(sources[i].pick(arrays, index, is_real), row.offset + tap);
@@ -116,7 +117,7 @@ void permute_rows(const Pass& shared_pass, const Box& shared_box, IndexPair orig
       }
       if constexpr (Reducer::kRounds && kWrites == kElements) {
         if (kReads == kElements && group.divisors >= 0) {
-          const auto divisors = load<Lanes>(pass.lane_tables + group.divisors);
+          const auto divisors = load<Lanes>(arguments.lane_tables + group.divisors);
           JAXPOOL_FOR(i, kRows) best[i] = arrays.divided(best[i], box.divisor, divisors);
         } else if (box.divisor != 1) {
           JAXPOOL_FOR(i, kRows) best[i] = arrays.divided(best[i], box.divisor);
@@ -126,36 +127,37 @@ void permute_rows(const Pass& shared_pass, const Box& shared_box, IndexPair orig
       arrays.write(at.result + box.unrolled[i].result + group.result, best[i], group.writable);
     }
   });
-  *pass.prefetcher = prefetcher;
+  *arguments.prefetcher = prefetcher;
 }
 
 template <class Reducer, Storage kReads, Storage kWrites>
-void permuted_direct(const Pass& pass, const Box& box, IndexPair origin) {
+void permuted_direct(const KernelArguments& arguments, const Box& box, IndexPair origin) {
   const IndexPair last = box.unrolled[kUnroll - 1];
   if (box.unrolled[kMaxLoneRows - 1] != last) {
-    return permute_rows<Reducer, kReads, kWrites, kUnroll>(pass, box, origin);
+    return permute_rows<Reducer, kReads, kWrites, kUnroll>(arguments, box, origin);
   }
   for (const IndexPair row : box.unrolled) {
-    permute_rows<Reducer, kReads, kWrites, 1>(pass, box, origin + row);
+    permute_rows<Reducer, kReads, kWrites, 1>(arguments, box, origin + row);
     if (row == last) break;
   }
 }
 
 template <class Reducer>
-void permuted_gather_gradient(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
+void permuted_gather_gradient(const KernelArguments& shared_arguments, const Box& shared_box,
+                              IndexPair origin) {
   using Bits = typename Reducer::Bits;
   using Lanes = typename Reducer::Lanes;
-  const Pass pass = shared_pass;
+  const KernelArguments arguments = shared_arguments;
   const Box box = shared_box;
-  const auto* const offsets = reinterpret_cast<const uint8_t*>(pass.source.offsets);
-  const auto* const values = reinterpret_cast<const Bits*>(pass.source.values);
-  const Tap *const rows = pass.taps + box.first_tap, *const end = rows + box.tap_count;
-  Prefetcher prefetcher = *pass.prefetcher;
+  const auto* const offsets = reinterpret_cast<const uint8_t*>(arguments.source.offsets);
+  const auto* const values = reinterpret_cast<const Bits*>(arguments.source.values);
+  const Tap *const rows = arguments.taps + box.first_tap, *const end = rows + box.tap_count;
+  Prefetcher prefetcher = *arguments.prefetcher;
 
   for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
-    for (const LaneGroup group : pass.groups) {
+    for (const LaneGroup group : arguments.groups) {
       prefetcher.step();
-      const Pick* const picks = pass.picks + group.first_pick;
+      const Pick* const picks = arguments.picks + group.first_pick;
       Lanes winners[kUnroll], terms[kUnroll], bits[kUnroll] = {};
       const auto read = [&](const Tap& row) JAXPOOL_INLINE {
         JAXPOOL_FOR(i, kUnroll) {
@@ -165,9 +167,9 @@ void permuted_gather_gradient(const Pass& shared_pass, const Box& shared_box, In
         }
       };
       const auto keep_own = [&](const Tap& row, int tap) JAXPOOL_INLINE {
-        const auto index = load<Lanes>(pass.lane_tables + picks[tap].index);
+        const auto index = load<Lanes>(arguments.lane_tables + picks[tap].index);
         const auto own =
-            load<Lanes>(pass.lane_tables + picks[tap].label) + LaneOf<Lanes>(row.offset);
+            load<Lanes>(arguments.lane_tables + picks[tap].label) + LaneOf<Lanes>(row.offset);
         JAXPOOL_FOR(i, kUnroll)
         bits[i] = permuted(winners[i], index) == own ? permuted(terms[i], index) : Lanes{};
       };
@@ -186,11 +188,11 @@ void permuted_gather_gradient(const Pass& shared_pass, const Box& shared_box, In
         }
         JAXPOOL_FOR(i, kUnroll) bits[i] = Reducer::lower(totals[i]);
       }
-      auto* result = reinterpret_cast<Bits*>(pass.result.values) + at.result + group.result;
+      auto* result = reinterpret_cast<Bits*>(arguments.result.values) + at.result + group.result;
       JAXPOOL_FOR(i, kUnroll) store_some(result + box.unrolled[i].result, bits[i], group.writable);
     }
   });
-  *pass.prefetcher = prefetcher;
+  *arguments.prefetcher = prefetcher;
 }
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

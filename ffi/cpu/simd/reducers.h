@@ -57,8 +57,7 @@ struct IntegerOrder {
   static constexpr bool kTiesAreEqual = true;
 
   explicit IntegerOrder(const Operands& operands)
-      : flip_(splat<Lanes>(
-            Bits((operands.dtype == DType::kI8 ? 0x80 : 0) ^ -int(operands.minimum)))) {}
+      : flip_(splat<Lanes>(Bits(bias(operands.dtype) ^ -int(operands.minimum)))) {}
 
   template <bool>
   JAXPOOL_INLINE Keys encode(Lanes bits) const {
@@ -74,6 +73,11 @@ struct IntegerOrder {
   }
 
  private:
+  // Bytes are compared as unsigned, and wider integers as signed.
+  static int bias(DType dtype) {
+    return dtype == DType::kI8 ? 0x80 : dtype == DType::kU16 ? 0x8000 : 0;
+  }
+
   Lanes flip_;
 };
 

@@ -52,20 +52,20 @@ class Running {
   bool has_settled_ = false;
 };
 
-// Reduces `count` vectors from `at` on, each of which holds `pass.taps_per_vector` neighbouring
-// taps, and then those taps with each other.
+// Reduces `count` vectors from `at` on, each of which holds `arguments.taps_per_vector`
+// neighbouring taps, and then those taps with each other.
 template <class Narrow>
 __attribute__((noinline)) typename Narrow::Partial reduce_packed(const Narrow& shared_arrays,
-                                                                 const Pass& pass, int64_t at,
-                                                                 int64_t count) {
+                                                                 const KernelArguments& arguments,
+                                                                 int64_t at, int64_t count) {
   using Partial = typename Narrow::Partial;
   const Narrow arrays = shared_arrays;
-  const int64_t pitch = pass.taps_per_vector * pass.channels;
+  const int64_t pitch = arguments.taps_per_vector * arguments.channels;
   const auto pair = [&](int64_t from) JAXPOOL_INLINE {
     return arrays.merge(arrays.read(from, 0), arrays.read(from + pitch, 0));
   };
   Partial settled, total[1];
-  Running<Narrow, 1> running(pass.plain_run / 4 + 1, &settled);  // merging the taps rounds too
+  Running<Narrow, 1> running(arguments.plain_run / 4 + 1, &settled);  // merging the taps rounds too
   running.restart();
   running.recent[0] = count % 2 ? arrays.read(at + (count - 1) * pitch, 0) : arrays.nothing();
   for (; count >= 2; count -= 2, at += 2 * pitch) {
@@ -77,7 +77,7 @@ __attribute__((noinline)) typename Narrow::Partial reduce_packed(const Narrow& s
   char lanes[2 * sizeof(Partial)] = {};
   const View view{lanes, nullptr};
   arrays.store_partial(view, 0, total[0]);
-  for (int64_t tap = pass.channels; tap < pitch; tap += pass.channels) {
+  for (int64_t tap = arguments.channels; tap < pitch; tap += arguments.channels) {
     total[0] = arrays.merge(total[0], arrays.load_partial(view, tap));
   }
   return total[0];
@@ -86,32 +86,35 @@ __attribute__((noinline)) typename Narrow::Partial reduce_packed(const Narrow& s
 // Scans the axis for `kCount` vectors. They come from read(index, i, offset), and go to
 // write(window, i, partial). Scratch holds `kCount` partials for each window of a block.
 template <int kCount, bool kMayDivide, class Reducer, class Read, class Write>
-JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, int64_t origin,
-                                     double divisor, Read read, Write write) {
+JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const KernelArguments& arguments,
+                                     int64_t origin, double divisor, Read read, Write write) {
   using Partial = typename Reducer::Partial;
-  auto* const suffixes = reinterpret_cast<Partial(*)[kCount]>(pass.scratch);
-  Running<Reducer, kCount> running(pass.plain_run, suffixes[0]);  // the first window needs no place
-  Prefetcher& prefetcher = *pass.prefetcher;  // there are no registers to spare for it
-  const Window* windows = pass.windows;
+  auto* const suffixes = reinterpret_cast<Partial(*)[kCount]>(arguments.scratch);
+  Running<Reducer, kCount> running(arguments.plain_run,
+                                   suffixes[0]);   // the first window needs no place
+  Prefetcher& prefetcher = *arguments.prefetcher;  // there are no registers to spare for it
+  const Window* windows = arguments.windows;
 
-  for (const Block& block : pass.blocks) {
-    const int64_t source = origin + block.source * pass.axis_pitch.source;
+  for (const Block& block : arguments.blocks) {
+    const int64_t source = origin + block.source * arguments.axis_pitch.source;
     const int count = block.window_count;
     const auto tap = [&](int64_t t, int i) JAXPOOL_INLINE {
-      int64_t index = source + t * pass.tap_pitch;
+      int64_t index = source + t * arguments.tap_pitch;
       if constexpr (kCount > 1) asm("" : "+r"(index));  // one index serves all vectors
-      return read(index, i, uint32_t(t) * pass.digit_weight);
+      return read(index, i, uint32_t(t) * arguments.digit_weight);
     };
 
     // Merges as many taps from `first` on as fill vectors, if that pays, and returns their number.
     const auto merge_packed = [&]([[maybe_unused]] int64_t first,
                                   [[maybe_unused]] int64_t taps) JAXPOOL_INLINE {
       if constexpr (kCount == 1 && Reducer::kIsOrderFree) {
-        if (taps >= kMinPackedVectors * pass.taps_per_vector && pass.taps_per_vector > 1) {
-          const int64_t vectors = taps / pass.taps_per_vector, spare = taps % pass.taps_per_vector;
-          running.recent[0] =
-              reducer.merge(running.recent[0],
-                            reduce_packed(reducer, pass, source + first * pass.tap_pitch, vectors));
+        if (taps >= kMinPackedVectors * arguments.taps_per_vector &&
+            arguments.taps_per_vector > 1) {
+          const int64_t vectors = taps / arguments.taps_per_vector,
+                        spare = taps % arguments.taps_per_vector;
+          running.recent[0] = reducer.merge(
+              running.recent[0],
+              reduce_packed(reducer, arguments, source + first * arguments.tap_pitch, vectors));
           running.settle();
           return taps - spare;
         }
@@ -162,7 +165,8 @@ JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, i
         }
       }
       JAXPOOL_FOR(i, kCount) {
-        write(window, i, reducer.shifted(value[i], -uint32_t(window.first) * pass.digit_weight));
+        write(window, i,
+              reducer.shifted(value[i], -uint32_t(window.first) * arguments.digit_weight));
       }
       if (++j == count) break;
       const int64_t end = windows[j].end;
@@ -178,45 +182,46 @@ JAXPOOL_INLINE inline void scan_axis(const Reducer& reducer, const Pass& pass, i
 }
 
 template <class Reducer, Storage kReads, Storage kWrites>
-void scan(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
-  const Pass pass = shared_pass;
+void scan(const KernelArguments& shared_arguments, const Box& shared_box, IndexPair origin) {
+  const KernelArguments arguments = shared_arguments;
   const Box box = shared_box;
-  const Arrays<Reducer, kReads, kWrites> arrays(pass);
+  const Arrays<Reducer, kReads, kWrites> arrays(arguments);
   for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
     char* from[kUnroll];
     JAXPOOL_FOR(i, kUnroll) from[i] = arrays.source_at(at.source + box.unrolled[i].source);
     const auto read = [&](int64_t index, int i, uint32_t offset)
                           JAXPOOL_INLINE { return arrays.read(from[i], index, offset); };
     const auto write = [&](Window window, int i, auto value) JAXPOOL_INLINE {
-      const int64_t index = window.result * pass.axis_pitch.result;
+      const int64_t index = window.result * arguments.axis_pitch.result;
       arrays.write(at.result + box.unrolled[i].result + index, value);
     };
-    scan_axis<kUnroll, kWrites == kElements>(arrays, pass, 0, box.divisor, read, write);
+    scan_axis<kUnroll, kWrites == kElements>(arrays, arguments, 0, box.divisor, read, write);
   });
 }
 
 // The last resort, when nothing else can fill the lanes. It takes one vector at a time.
 template <class Reducer, Storage kReads>
-void narrow_scan(const Pass& shared_pass, const Box& shared_box, IndexPair origin) {
-  const Pass pass = shared_pass;
+void narrow_scan(const KernelArguments& shared_arguments, const Box& shared_box, IndexPair origin) {
+  const KernelArguments arguments = shared_arguments;
   const Box box = shared_box;
-  const NarrowArrays<Reducer, kReads> arrays(pass);
+  const NarrowArrays<Reducer, kReads> arrays(arguments);
   for_each_position(box, origin, [&](IndexPair at) JAXPOOL_INLINE {
     const auto read = [&](int64_t index, int, uint32_t offset)
                           JAXPOOL_INLINE { return arrays.read(index, offset); };
     const auto write = [&](Window window, int, auto value) JAXPOOL_INLINE {
-      arrays.write(at.result + window.result * pass.axis_pitch.result, value,
-                   window.result < pass.spilling_results, window.copies);
+      arrays.write(at.result + window.result * arguments.axis_pitch.result, value,
+                   window.result < arguments.spilling_results, window.copies);
     };
-    if (!pass.has_short_windows) {
-      return scan_axis<1, true>(arrays, pass, at.source, box.divisor, read, write);
+    if (!arguments.has_short_windows) {
+      return scan_axis<1, true>(arrays, arguments, at.source, box.divisor, read, write);
     }
-    const Window* window = pass.windows;
-    for (const Block& block : pass.blocks) {
-      int64_t index = at.source + block.source * pass.axis_pitch.source;
+    const Window* window = arguments.windows;
+    for (const Block& block : arguments.blocks) {
+      int64_t index = at.source + block.source * arguments.axis_pitch.source;
       auto value = window->end > 0 ? read(index, 0, 0) : arrays.nothing();
       for (int t = 1; t < window->end; ++t) {
-        value = arrays.merge(value, read(index += pass.tap_pitch, 0, t * pass.digit_weight));
+        value =
+            arrays.merge(value, read(index += arguments.tap_pitch, 0, t * arguments.digit_weight));
       }
       const double divisor = box.divisor * window->divisor;
       write(*window++, 0, divisor != 1 ? arrays.divided(value, divisor) : value);

@@ -195,6 +195,19 @@ JAXPOOL_INLINE inline Vec<double> square_root(Vec<double> v) {
 #endif
 }
 
+// Rounded once where the processor can, which is what XLA makes of it too.
+JAXPOOL_INLINE inline Vec<float> multiply_add(Vec<float> a, Vec<float> b, Vec<float> c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__FMA__) && JAXPOOL_VECTOR_BYTES == 32
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
 // Two vectors of lanes that all fit 16 bits, as one.
 template <class V>
 JAXPOOL_INLINE inline Vec<uint16_t, 2 * kLanesOf<V>> pack(V low, V high) {

@@ -52,9 +52,9 @@ def _extremum_offsets(x: jax.Array, mask: jax.Array, **params: Any) -> Any:
     return y, jnp.where(y == fill, _first_valid(mask, **params), offsets)
 
 
-def _staged_extremum_offsets(x: jax.Array, mask: jax.Array, **params: Any) -> Any:
-    staged: Any = primitives.extremum_offsets_p.staged
-    return staged(x, mask, _first_valid(mask, **params), **params)
+def _transformed_extremum_offsets(x: jax.Array, mask: jax.Array, **params: Any) -> Any:
+    transformed: Any = primitives.extremum_offsets_p.transformed
+    return transformed(x, mask, _first_valid(mask, **params), **params)
 
 
 def _sum(x: jax.Array, mask: jax.Array, *divisors: jax.Array, **params: Any) -> jax.Array:
@@ -89,7 +89,7 @@ extremum_p: Pool = _masked(
     shape=like_output,
     jvp=_extremum_jvp,
     expand=_extremum,
-    staged=primitives.extremum_p.staged,
+    transformed=primitives.extremum_p.transformed,
 )
 # x, mask -> the same, and each winner's offset
 extremum_offsets_p: Pool = _masked(
@@ -97,7 +97,7 @@ extremum_offsets_p: Pool = _masked(
     shape=primitives.values_and_offsets,
     jvp=_extremum_offsets_jvp,
     expand=_extremum_offsets,
-    staged=_staged_extremum_offsets,
+    transformed=_transformed_extremum_offsets,
     widened=primitives.with_wide_values,
     multiple_results=True,
 )
@@ -107,7 +107,8 @@ sum_p: Pool = _masked(
     shape=like_output,
     transpose=lambda *args, **params: spread_p.bind(*args, **params),
     expand=_sum,
-    staged=primitives.sum_p.staged,
+    transformed=primitives.sum_p.transformed,
+    reads_bytes=True,
     adds=True,
 )
 # y, mask, [divisors] -> the transpose of that
@@ -116,6 +117,6 @@ spread_p: Pool = _masked(
     shape=like_input,
     transpose=sum_p.bind,
     expand=_spread,
-    staged=primitives.spread_p.staged,
+    transformed=primitives.spread_p.transformed,
     adds=True,
 )

@@ -15,7 +15,6 @@ from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._core.entry import entry_point
 from jaxpool._core.sharding import placement
 from jaxpool._core.windows import cudnn_primitives, masks, primitives
-from jaxpool._core.windows.modes import padding
 from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps, is_static
 
 # Types that reach the kernels through an exact conversion.
@@ -200,19 +199,6 @@ def _sums_fit_int32(given: np.dtype, result: np.dtype, geometry: Geometry) -> bo
     if not jnp.issubdtype(result, jnp.integer) or not is_static(*windows):
         return False
     return math.prod(windows) << (1 if given == np.bool_ else 8 * given.itemsize) <= 2**31
-
-
-def zeroed_and_padded(
-    pool: Callable[[jax.Array], jax.Array], geometry: Geometry, x: jax.Array, mask: jax.Array | None
-) -> jax.Array:
-    """A mask and padding modes for a `pool` over `geometry.padded` to which zeros add nothing."""
-    if mask is not None:
-        x = masks.filled(*placement.with_mask(x, mask))
-    if not geometry.has_modes:
-        return pool(x)
-    x = promoted(placement.divisible(x, geometry), jnp.mean)
-    y = pool(padding.padded(x.astype(accumulator_dtype(x.dtype)), geometry))  # gradients round once
-    return y.astype(jnp.finfo(x.dtype).dtype)
 
 
 def _excess_exponent(divisor: float, dtype: np.dtype) -> int:

@@ -17,7 +17,7 @@ from jaxpool._backends.xla import extrema, indexing, reductions, sums
 from jaxpool._core.primitive import Pool, like_input, like_output
 from jaxpool._core.sharding import per_shard
 from jaxpool._core.windows.modes import strips
-from jaxpool._core.windows.staging import staged
+from jaxpool._core.windows.transforms import transformed
 from jaxpool._geometry import Geometry
 from jaxpool._jax import tracing
 
@@ -42,10 +42,6 @@ def values_and_offsets(
 ) -> list[ShapedArray]:
     y = like_output(x, geometry=geometry)
     return [y, y.update(dtype=geometry.offset_dtype, weak_type=False)]
-
-
-def _widened_output(x: ShapedArray, *, dtype: np.dtype, **params: Any) -> ShapedArray:
-    return like_output(x, **params).update(dtype=dtype)
 
 
 def _extremum_offsets_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
@@ -84,7 +80,7 @@ extremum_p: Pool = Pool(
     fuses=True,
     per_shard=per_shard.with_input_halos,
     with_modes=strips.forward,
-    staged=staged("extremum", like_output),
+    transformed=transformed("extremum", like_output),
 )
 # x -> the same, and each winner's offset
 extremum_offsets_p: Pool = Pool(
@@ -94,7 +90,7 @@ extremum_offsets_p: Pool = Pool(
     xla=extrema.extremum_offsets,
     per_shard=per_shard.with_input_halos,
     with_modes=strips.forward,
-    staged=staged("extremum_offsets", values_and_offsets, multiple_results=True),
+    transformed=transformed("extremum_offsets", values_and_offsets, multiple_results=True),
     widened=with_wide_values,
     multiple_results=True,
 )
@@ -116,7 +112,7 @@ scatter_p: Pool = Pool(
     xla=indexing.scatter,
     per_shard=per_shard.with_output_halos,
     with_modes=strips.backward,
-    staged=staged("scatter", like_input),
+    transformed=transformed("scatter", like_input),
     adds=True,
 )
 # x -> each window's sum, over its divisor
@@ -129,8 +125,8 @@ sum_p: Pool = Pool(
     fuses=True,
     per_shard=per_shard.with_input_halos,
     with_modes=strips.forward,
-    staged=staged("sum", like_output),
-    from_bytes=staged("byte_sum", _widened_output),
+    transformed=transformed("sum", like_output),
+    reads_bytes=True,
     adds=True,
 )
 # y -> for each element of x, the sum of y over its divisor in the windows that hold it
@@ -142,7 +138,7 @@ spread_p: Pool = Pool(
     fuses=True,
     per_shard=per_shard.with_output_halos,
     with_modes=strips.backward,
-    staged=staged("spread", like_input),
+    transformed=transformed("spread", like_input),
     adds=True,
 )
 # offsets -> indices

@@ -5,16 +5,16 @@
 
 #include <vector>
 
-#include "cpu/ops/passes/pass_spec.h"
+#include "cpu/ops/passes/sized_pass.h"
 
 namespace jaxpool::cpu {
 
 class DoublingPass {
  public:
   // The rows of both the source and the result must fill a vector.
-  static bool suits(const Kernels& kernels, const PassSpec& spec);
+  static bool suits(const Kernels& kernels, const SizedPass& pass);
 
-  void plan(const Kernels& kernels, const PassSpec& spec, bool adds);
+  void plan(const Kernels& kernels, const SizedPass& pass, bool adds);
   void run(const Operands& operands) const;
 
   int64_t scratch_bytes() const { return 2 * buffer_.bytes; }
@@ -27,12 +27,12 @@ class DoublingPass {
     int64_t reach;
   };
 
-  void run_rows(Kernel kernel, const Pass& pass, Level level, Loop rows, int64_t length,
-                IndexPair origin, double divisor = 1) const;
+  void run_rows(Kernel kernel, const KernelArguments& arguments, Level level, Loop rows,
+                int64_t length, IndexPair origin, double divisor = 1) const;
   void run_batch(const Operands& operands, Loop rows, IndexPair origin) const;
 
   const Reduction* kernels_;
-  PassSpec spec_;
+  SizedPass pass_;
   DoublingBuffer buffer_;
   int64_t source_length_, result_length_, lead_;  // of a row; `lead_` is its padding at the start
   Loop row_loops_[3];

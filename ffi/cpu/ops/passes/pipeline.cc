@@ -15,7 +15,7 @@ Kernels kernels_for(const Schedule& schedule, const InstructionSet& isa) {
                         problem.has_offsets() ? size_of(problem.offset_dtype) : 0};
   const int partial = schedule.layout.partial_bytes;
   return {isa,
-          isa.reduction(problem),
+          isa.reduction(problem.algebra(), problem.dtype, problem.offset_dtype),
           isa.conversions(problem.dtype),
           {elements, {partial, partial * (schedule.layout.planes - 1)}}};
 }
@@ -27,81 +27,93 @@ PipelineInputs::PipelineInputs(const Schedule& schedule, const InstructionSet& i
       kernels(kernels_for(schedule, isa)),
       maps(axis_maps(schedule.problem.geometry, schedule.problem.writes_input_shape())),
       windows(axis_maps(schedule.problem.geometry, false)),
-      source_pitches(pitches_of(in_shape(schedule.problem.geometry))),
-      result_pitches(pitches_of(out_shape(schedule.problem.geometry))) {
-  if (schedule.problem.writes_input_shape()) std::swap(source_pitches, result_pitches);
-}
+      source_pitches(pitches_of(source_shape(schedule.problem))),
+      result_pitches(pitches_of(result_shape(schedule.problem))) {}
 
-void Pipeline::plan_pass(AnyPass& pass, const PipelineInputs& inputs, const Step& step,
-                         PassSpec spec) {
+void Pipeline::prepare(AnyPass& runner, const PipelineInputs& inputs, SizedPass pass) {
   const Kernels& kernels = inputs.kernels;
-  if (volume(spec.shape) == 0) return as<PassPlan>(pass).plan(kernels, spec);
-  if (step.method == Method::kDivide) return as<DivisionPass>(pass).plan(kernels, spec);
-  if (step.transposes_rows) return as<TransposedPass>(pass).plan(kernels, spec);
-  if (step.method == Method::kDoubling && DoublingPass::suits(kernels, spec)) {
-    return as<DoublingPass>(pass).plan(kernels, spec, inputs.schedule.problem.algebra().adds());
+  if (volume(pass.shape) == 0) return as<BoxPass>(runner).plan(kernels, pass);
+  if (pass.method == Method::kDivide) return as<DivisionPass>(runner).plan(kernels, pass);
+  if (pass.transposes_rows) return as<TransposedPass>(runner).plan(kernels, pass);
+  if (pass.method == Method::kDoubling && DoublingPass::suits(kernels, pass)) {
+    return as<DoublingPass>(runner).plan(kernels, pass, inputs.schedule.problem.algebra().adds());
   }
-  if (inputs.schedule.vectorization == Vectorization::kRows && !step.pools(kLastAxis)) {
-    spec.shape[kChannel] *= std::exchange(spec.shape[3], 1);  // a row is as good as channels
+  if (inputs.schedule.vectorization == Vectorization::kRows && !pass.pools(kLastAxis)) {
+    pass.shape[kChannel] *= std::exchange(pass.shape[3], 1);  // a row is as good as channels
   }
-  as<PassPlan>(pass).plan(kernels, spec);
+  as<BoxPass>(runner).plan(kernels, pass);
 }
 
 void Pipeline::plan(const PipelineInputs& inputs, const Tile& tile) {
   const Schedule& schedule = inputs.schedule;
   const Problem& problem = schedule.problem;
   const int lanes = schedule.layout.lanes;
-  Dims shape = tile.source_shape(), pitches = inputs.source_pitches;
-  result_shape = tile.result_shape(), result_pitches = inputs.result_pitches;
-  scratch = {}, prefetch_steps = 0, pass_count_ = int(schedule.steps.size());
+  const auto [bytes, offset_bytes] = inputs.kernels.widths[kElements];
+  const bool reads_offsets = problem.algebra().follows_offsets();
+  scratch = {}, prefetch_steps = 0, pass_count = int(schedule.passes.size());
+  partial_bytes_ = schedule.layout.partial_bytes;
+
+  Dims shape = tile.source_shape();
+  result_shape = tile.result_shape();
+  chunk = problem.load ? schedule.chunk_of(shape) : shape, streams = chunk != shape;
+  Dims pitches = given_source_pitches = problem.load ? pitches_of(chunk) : inputs.source_pitches;
+  result_pitches = given_result_pitches =
+      buffers_results(problem) ? pitches_of(result_shape) : inputs.result_pitches;
+  if (problem.load) {
+    loaded_source = scratch.claim(greater(1, volume(chunk)) * bytes);
+    loaded_offsets = scratch.claim(reads_offsets * volume(chunk) * offset_bytes);
+  }
   if (schedule.vectorization == Vectorization::kPieces) {
-    for (Dims* staged : {&shape, &result_shape}) {
-      (*staged)[0] = ceil_div(tile.pieces.count, lanes), (*staged)[kChannel] *= lanes;
+    for (Dims* transposed : {&shape, &result_shape}) {
+      (*transposed)[0] = ceil_div(tile.pieces.count, lanes), (*transposed)[kChannel] *= lanes;
     }
-    const auto [bytes, offset_bytes] = inputs.kernels.widths[kElements];
     pitches = pitches_of(shape), result_pitches = pitches_of(result_shape);
     prefetch_steps = (volume(shape) + volume(result_shape)) * bytes / (kTransposedBytes * lanes);
-    staged_source = scratch.claim(volume(shape) * bytes);
-    staged_result = scratch.claim(volume(result_shape) * bytes);
-    staged_offsets = scratch.claim(
-        volume(problem.algebra().follows_offsets() ? shape : result_shape) * offset_bytes);
+    transposed_source = scratch.claim(volume(shape) * bytes);
+    transposed_result = scratch.claim(volume(result_shape) * bytes);
+    transposed_offsets = scratch.claim(volume(reads_offsets ? shape : result_shape) * offset_bytes);
   }
 
   source_shape = shape, source_pitches = pitches;
 
   int64_t partial_bytes[2] = {}, own_bytes = 0;
-  for (int i = 0; i < pass_count_; ++i) {
-    const Step& step = schedule.steps[i];
-    const bool is_last = i + 1 == pass_count_;
-    // A step that only divides has the windows for its results, even where the op has them for
+  for (int i = 0; i < pass_count; ++i) {
+    const bool is_last = i + 1 == pass_count;
+    SizedPass pass{};
+    static_cast<Pass&>(pass) = schedule.passes[i];
+    // A pass that only divides has the windows for its results, even where the op has them for
     // sources.
-    const bool divides_sources = step.last_axis < 0 && problem.writes_input_shape();
-    PassSpec spec{};
-    spec.method = step.method, spec.permutes_lanes = step.permutes_lanes;
-    spec.slides = step.slides, spec.plain_run = schedule.plain_run;
-    spec.reads = i == 0 ? kElements : kPartials, spec.writes = is_last ? kElements : kPartials;
-    if (step.divides) spec.divisor_rule = problem.divisor_rule, spec.divisor = problem.divisor;
-    spec.source_shape = shape, spec.source_pitches = pitches;
+    const bool divides_sources = pass.last_axis < 0 && problem.writes_input_shape();
+    pass.plain_run = schedule.plain_run;
+    pass.reads = i == 0 ? kElements : kPartials, pass.writes = is_last ? kElements : kPartials;
+    if (pass.divides) pass.divisor_rule = problem.divisor_rule, pass.divisor = problem.divisor;
+    pass.source_shape = shape, pass.source_pitches = pitches;
     for (int a = 0; a < kMaxAxes; ++a) {
       const Tile::Band& band = tile.bands[a];
       const AxisMap& map = (divides_sources ? inputs.windows : inputs.maps)[a];
-      const bool pools = step.pools(a) && !map.axis.is_identity();
+      const bool pools = pass.pools(a) && !map.axis.is_identity();
       if (pools) shape[a + 1] = band.results.count;
-      spec.axes[a] = {&map, pools, (divides_sources ? band.sources : band.results).first,
+      pass.axes[a] = {&map, pools, (divides_sources ? band.sources : band.results).first,
                       band.sources.first};
     }
     pitches = is_last ? result_pitches : partial_pitches(shape, schedule.vectorization, lanes);
-    spec.shape = shape, spec.result_pitches = pitches;
+    pass.shape = shape, pass.result_pitches = pitches;
     if (!is_last) {
       partial_bytes[i % 2] = greater(partial_bytes[i % 2],
                                      plane_bytes(shape, schedule.vectorization, schedule.layout));
     }
+    int64_t runs = 1;
+    for (int dim = 0; i == 0 && streams && dim <= pass.first_axis; ++dim) {
+      runs *= ceil_div(shape[dim], chunk[dim]);
+      pass.source_shape[dim] = pass.shape[dim] = chunk[dim];
+    }
+    if (i == 0) first_result_pitches_ = pitches;
 
-    plan_pass(passes_[i], inputs, step, spec);
+    prepare(passes_[i], inputs, pass);
     std::visit(
-        [&](const auto& pass) {
-          own_bytes = greater(own_bytes, pass.scratch_bytes());
-          prefetch_steps += pass.prefetch_steps();
+        [&](const auto& runner) {
+          own_bytes = greater(own_bytes, runner.scratch_bytes());
+          prefetch_steps += runs * runner.prefetch_steps();
         },
         passes_[i]);
     if (i == 0) reading_steps = prefetch_steps;
@@ -113,17 +125,16 @@ void Pipeline::plan(const PipelineInputs& inputs, const Tile& tile) {
   own_ = scratch.claim(own_bytes);
 }
 
-void Pipeline::run(const Operands& ends, char* scratch) const {
-  const auto partials = [&](int pass) {
-    return View{scratch + partials_[pass % 2].values, scratch + partials_[pass % 2].offsets};
+void Pipeline::run(int pass, const Operands& ends, char* scratch, const Dims& at) const {
+  const auto partials = [&](int of) {
+    char* first = advanced(scratch, index_of(at, first_result_pitches_), partial_bytes_);
+    return View{first + partials_[of % 2].values, first + partials_[of % 2].offsets};
   };
-  for (int i = 0; i < pass_count_; ++i) {
-    Operands operands = ends;
-    operands.scratch = scratch + own_;
-    if (i > 0) operands.source = partials(i - 1);
-    if (i + 1 < pass_count_) operands.result = partials(i);
-    std::visit([&](const auto& pass) { pass.run(operands); }, passes_[i]);
-  }
+  Operands operands = ends;
+  operands.scratch = scratch + own_;
+  if (pass > 0) operands.source = partials(pass - 1);
+  if (pass + 1 < pass_count) operands.result = partials(pass);
+  std::visit([&](const auto& runner) { runner.run(operands); }, passes_[pass]);
 }
 
 }  // namespace jaxpool::cpu

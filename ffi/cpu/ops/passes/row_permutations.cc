@@ -31,9 +31,9 @@ int32_t RowPermutations::add_table(std::span<const int64_t> lanes) {
   return int32_t(first);
 }
 
-LanePattern RowPermutations::add_pattern(const PassSpec& spec, Run pixels) {
-  const AxisMap& map = *spec.axes[kLastAxis].map;
-  const int64_t channels = spec.shape[kChannel], first_source = map.hull(pixels).first;
+LanePattern RowPermutations::add_pattern(const SizedPass& pass, Run pixels) {
+  const AxisMap& map = *pass.axes[kLastAxis].map;
+  const int64_t channels = pass.shape[kChannel], first_source = map.hull(pixels).first;
   Run taps[kMaxLanes];
   int64_t most = 0;
   map.for_each(pixels.first, pixels.count, 1, [&](int64_t pixel, Run sources) {
@@ -50,10 +50,10 @@ LanePattern RowPermutations::add_pattern(const PassSpec& spec, Run pixels) {
   };
 
   const auto divisor = [&](int64_t pixel, Run own) {
-    return spec.divisor_of(kLastAxis, pixel, own.count);
+    return pass.divisor_of(kLastAxis, pixel, own.count);
   };
   const LanePattern pattern{int32_t(picks_.size()), int32_t(most),
-                            spec.divisor_rule == Divisor::kConstant ? -1 : table(0, divisor)};
+                            pass.divisor_rule == Divisor::kConstant ? -1 : table(0, divisor)};
   for (int64_t tap = 0; tap < most; ++tap) {
     // A lane that has run out of taps repeats its last, which changes no extremum.
     const auto source = [&](Run own) { return own.first + lesser(tap, own.count - 1) * map.step; };
@@ -61,7 +61,7 @@ LanePattern RowPermutations::add_pattern(const PassSpec& spec, Run pixels) {
       return own.count ? (source(own) - first_source) * channels : 0;
     };
     const auto label = [&](int64_t pixel, Run own) -> int64_t {
-      if (spec.method != Method::kGatherGradient) return tap < own.count ? -1 : 0;
+      if (pass.method != Method::kGatherGradient) return tap < own.count ? -1 : 0;
       if (tap >= own.count) return kNoDigit;
       return (pixel - map.axis.taps(source(own)).first) / map.axis.dilation;
     };
@@ -70,10 +70,10 @@ LanePattern RowPermutations::add_pattern(const PassSpec& spec, Run pixels) {
   return pattern;
 }
 
-void RowPermutations::plan(const Kernels& kernels, const PassSpec& spec) {
-  const PassAxis& role = spec.axes[kLastAxis];
+void RowPermutations::plan(const Kernels& kernels, const SizedPass& pass) {
+  const PassAxis& role = pass.axes[kLastAxis];
   const AxisMap& map = *role.map;
-  const int64_t width = spec.shape[3], channels = spec.shape[kChannel];
+  const int64_t width = pass.shape[3], channels = pass.shape[kChannel];
   const auto signature = map.signature({role.first_result, width});
   if (signature == signature_) return;
   signature_ = signature;
@@ -90,17 +90,18 @@ void RowPermutations::plan(const Kernels& kernels, const PassSpec& spec) {
     const Run pixels{role.first_result + done, lesser(together, width - done)};
     const auto [found, is_new] =
         patterns_.try_emplace(pattern_of(map, pixels) * (kMaxLanes + 1) + pixels.count);
-    if (is_new) found->second = add_pattern(spec, pixels);
+    if (is_new) found->second = add_pattern(pass, pixels);
     const int64_t source = greater(0, map.hull(pixels).first - role.first_source);
     groups_.push_back({found->second, int32_t(source * channels),
-                       int32_t(lesser((spec.source_shape[3] - source) * channels, 2 * lanes_)),
+                       int32_t(lesser((pass.source_shape[3] - source) * channels, 2 * lanes_)),
                        int32_t(done * channels),
                        int32_t(lesser((width - done) * channels, lanes_))});
   }
 }
 
-void RowPermutations::lend_to(Pass& pass) const {
-  pass.groups = groups_, pass.picks = picks_.data(), pass.lane_tables = tables_.data();
+void RowPermutations::lend_to(KernelArguments& arguments) const {
+  arguments.groups = groups_, arguments.picks = picks_.data(),
+  arguments.lane_tables = tables_.data();
 }
 
 }  // namespace jaxpool::cpu

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "cpu/ops/passes/pass_spec.h"
+#include "cpu/ops/passes/sized_pass.h"
 
 namespace jaxpool::cpu {
 
@@ -12,14 +12,14 @@ namespace jaxpool::cpu {
 // object must stay with one axis of one call.
 class RowPermutations {
  public:
-  void plan(const Kernels& kernels, const PassSpec& spec);
+  void plan(const Kernels& kernels, const SizedPass& pass);
 
-  void lend_to(Pass& pass) const;
+  void lend_to(KernelArguments& arguments) const;
   int64_t group_count() const { return std::ssize(groups_); }
 
  private:
   int64_t pattern_of(const AxisMap& map, Run pixels) const;
-  LanePattern add_pattern(const PassSpec& spec, Run pixels);
+  LanePattern add_pattern(const SizedPass& pass, Run pixels);
   int32_t add_table(std::span<const int64_t> lanes);
 
   std::array<int64_t, 2> signature_{};  // of the row that `groups_` are for

@@ -2,44 +2,47 @@
 
 namespace jaxpool::cpu {
 
-void TransposedPass::plan(const Kernels& kernels, const PassSpec& spec) {
-  kernels_ = &kernels, spec_ = spec;
+void TransposedPass::plan(const Kernels& kernels, const SizedPass& pass) {
+  kernels_ = &kernels, pass_ = pass;
   const int lanes = kernels.reduction.layout.lanes;
-  batch_ = transposed_batch(spec.method, spec.source_shape, spec.shape, lanes);
+  batch_ = transposed_batch(pass.method, pass.source_shape, pass.shape, lanes);
 
-  PassSpec staged = spec;
-  for (Dims* shape : {&staged.source_shape, &staged.shape}) {
+  SizedPass transposed = pass;
+  for (Dims* shape : {&transposed.source_shape, &transposed.shape}) {
     *shape = {batch_, 1, 1, (*shape)[3], (*shape)[kChannel] * lanes};
   }
-  staged.source_pitches = pitches_of(staged.source_shape);
-  staged.result_pitches = pitches_of(staged.shape);
-  inner_.plan(kernels, staged);
+  transposed.source_pitches = pitches_of(transposed.source_shape);
+  transposed.result_pitches = pitches_of(transposed.shape);
+  inner_.plan(kernels, transposed);
 
-  const int64_t source_bytes = volume(staged.source_shape) * kernels.widths[spec.reads].value;
-  const Widths result = kernels.widths[spec.writes];
-  staged_result_ = round_up(source_bytes, kCacheLine);
-  staged_offsets_ = staged_result_ + round_up(volume(staged.shape) * result.value, kCacheLine);
-  inner_scratch_ = staged_offsets_ + round_up(volume(staged.shape) * result.offset, kCacheLine);
-  const int64_t batches = ceil_div(row_count(spec.shape), batch_ * lanes);
+  const int64_t source_bytes = volume(transposed.source_shape) * kernels.widths[pass.reads].value;
+  const Widths result = kernels.widths[pass.writes];
+  transposed_result_ = round_up(source_bytes, kCacheLine);
+  transposed_offsets_ =
+      transposed_result_ + round_up(volume(transposed.shape) * result.value, kCacheLine);
+  inner_scratch_ =
+      transposed_offsets_ + round_up(volume(transposed.shape) * result.offset, kCacheLine);
+  const int64_t batches = ceil_div(row_count(pass.shape), batch_ * lanes);
   prefetch_steps_ =
       batches * (inner_scratch_ / (kTransposedBytes * lanes) + inner_.prefetch_steps());
 }
 
 void TransposedPass::run(const Operands& operands) const {
   const int lanes = kernels_->reduction.layout.lanes;
-  const Widths source = kernels_->widths[spec_.reads], result = kernels_->widths[spec_.writes];
-  const int64_t source_run = spec_.source_shape[3] * spec_.shape[kChannel];
-  const int64_t result_run = spec_.shape[3] * spec_.shape[kChannel];
+  const Widths source = kernels_->widths[pass_.reads], result = kernels_->widths[pass_.writes];
+  const int64_t source_run = pass_.source_shape[3] * pass_.shape[kChannel];
+  const int64_t result_run = pass_.shape[3] * pass_.shape[kChannel];
   Prefetcher& prefetcher = *operands.prefetcher;
 
-  Operands staged = operands;
-  staged.source = {operands.scratch, nullptr};
-  staged.result = {operands.scratch + staged_result_, operands.scratch + staged_offsets_};
-  staged.scratch = operands.scratch + inner_scratch_;
+  Operands transposed = operands;
+  transposed.source = {operands.scratch, nullptr};
+  transposed.result = {operands.scratch + transposed_result_,
+                       operands.scratch + transposed_offsets_};
+  transposed.scratch = operands.scratch + inner_scratch_;
 
   // Lists where the rows of one vector start. Spare lanes repeat the last row.
   int64_t starts[kMaxLanes];
-  const int64_t rows = row_count(spec_.shape), height = spec_.shape[2], depth = spec_.shape[1];
+  const int64_t rows = row_count(pass_.shape), height = pass_.shape[2], depth = pass_.shape[1];
   const auto list_rows = [&](int64_t first, const Dims& pitches) {
     Dims at{first / height / depth, first / height % depth, first % height, 0, 0};
     for (int lane = 0; lane < lanes; ++lane) {
@@ -59,16 +62,16 @@ void TransposedPass::run(const Operands& operands) const {
   for (int64_t first = 0; first < rows; first += batch_ * lanes) {
     const int64_t count = lesser(batch_ * lanes, rows - first);
     for (int64_t row = 0; row < count; row += lanes) {
-      list_rows(first + row, spec_.source_pitches);
-      char* vectors = advanced(staged.source.values, row * source_run, source.value);
+      list_rows(first + row, pass_.source_pitches);
+      char* vectors = advanced(transposed.source.values, row * source_run, source.value);
       transpose_in(operands.source.values, starts, 0, vectors, source_run, prefetcher);
     }
-    inner_.run(staged);
+    inner_.run(transposed);
     for (int64_t row = 0; row < count; row += lanes) {
-      list_rows(first + row, spec_.result_pitches);
-      transpose_out(operands.result.values, staged.result.values, row, result.value);
+      list_rows(first + row, pass_.result_pitches);
+      transpose_out(operands.result.values, transposed.result.values, row, result.value);
       if (result.offset)
-        transpose_out(operands.result.offsets, staged.result.offsets, row, result.offset);
+        transpose_out(operands.result.offsets, transposed.result.offsets, row, result.offset);
     }
   }
 }

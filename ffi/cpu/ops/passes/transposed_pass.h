@@ -2,13 +2,13 @@
 // lane holds one, and then pooled as if they were channels.
 #pragma once
 
-#include "cpu/ops/passes/pass_plan.h"
+#include "cpu/ops/passes/box_pass.h"
 
 namespace jaxpool::cpu {
 
 class TransposedPass {
  public:
-  void plan(const Kernels& kernels, const PassSpec& spec);
+  void plan(const Kernels& kernels, const SizedPass& pass);
   void run(const Operands& operands) const;
 
   int64_t scratch_bytes() const { return inner_scratch_ + inner_.scratch_bytes(); }
@@ -16,10 +16,10 @@ class TransposedPass {
 
  private:
   const Kernels* kernels_;
-  PassSpec spec_;
-  PassPlan inner_;
-  int64_t batch_;                                           // in vectors of rows
-  int64_t staged_result_, staged_offsets_, inner_scratch_;  // places in scratch
+  SizedPass pass_;
+  BoxPass inner_;
+  int64_t batch_;                                                   // in vectors of rows
+  int64_t transposed_result_, transposed_offsets_, inner_scratch_;  // places in scratch
   int64_t prefetch_steps_;
 };
 

@@ -1,16 +1,17 @@
-// Plans one pass over a tile: cuts it into boxes of alike windows, and orders their loops.
+// The usual way to run a pass: the tile is cut into boxes of alike windows, whose loops are
+// ordered.
 #pragma once
 
 #include <vector>
 
-#include "cpu/ops/passes/pass_spec.h"
 #include "cpu/ops/passes/row_permutations.h"
+#include "cpu/ops/passes/sized_pass.h"
 
 namespace jaxpool::cpu {
 
-class PassPlan {
+class BoxPass {
  public:
-  void plan(const Kernels& kernels, const PassSpec& spec);
+  void plan(const Kernels& kernels, const SizedPass& pass);
 
   void run(const Operands& operands) const;
 
@@ -53,9 +54,9 @@ class PassPlan {
   void add_boxes(LocatedBox like, Loops loops, bool shares_nest);
   Kernel kernel(const Reduction& reduction) const;
 
-  PassSpec spec_;
+  SizedPass pass_;
   const Reduction* kernels_;
-  Pass pass_;
+  KernelArguments arguments_;
   bool is_narrow_;  // with fewer channels than lanes
   bool is_direct_;  // or else it takes the scan's kernel, which compensates long sums
   int64_t tap_pitches_[kMaxAxes];

@@ -1,7 +1,7 @@
-// One step of a schedule, applied to one shape of tile.
+// One pass of a schedule, applied to one shape of tile.
 #pragma once
 
-#include "cpu/plan/steps.h"
+#include "cpu/plan/passes.h"
 
 namespace jaxpool::cpu {
 
@@ -12,9 +12,7 @@ struct PassAxis {
   int64_t first_result = 0, first_source = 0;  // where the tile lies
 };
 
-struct PassSpec {
-  Method method;
-  bool permutes_lanes, slides;
+struct SizedPass : Pass {
   Storage reads, writes;
   Dims source_shape, shape;  // the latter of the result
   Dims source_pitches, result_pitches;

@@ -1,4 +1,4 @@
-// The steps that a tile can take, and the buffers that each needs. The cost model and the passes
+// The passes that a tile can take, and the buffers that each needs. The cost model and the pipeline
 // both size them here, so a plan's scratch is what its run takes.
 #pragma once
 
@@ -26,8 +26,8 @@ enum class Method {
   kDivide,          // no pooling, but a divisor for each pixel
 };
 
-// One pass over a tile, which pools the axes from `first_axis` to `last_axis`.
-struct Step {
+// One trip over a tile, which pools the axes from `first_axis` to `last_axis`.
+struct Pass {
   Method method = Method::kDirect;
   int first_axis = 0, last_axis = -1;
   bool transposes_rows = false;  // so that each lane holds a row
@@ -37,6 +37,11 @@ struct Step {
 
   bool pools(int axis) const { return axis >= first_axis && axis <= last_axis; }
   bool uses_table() const { return method == Method::kTable || method == Method::kScan; }
+  // Whether it has only a few channels to put in its lanes.
+  bool is_narrow(Vectorization vectorization) const {
+    return vectorization == Vectorization::kRows && pools(kMaxAxes - 1) && uses_table() &&
+           !transposes_rows;
+  }
 };
 
 inline constexpr int kLastAxis = kMaxAxes - 1;
@@ -116,7 +121,7 @@ struct DoublingLevel {
 // From the shortest window, which is made of single taps, to the whole.
 std::vector<DoublingLevel> doubling_levels(int64_t window, bool adds);
 
-// Rows are staged with their padding, a batch at a time, and each level is one run over the batch.
+// Rows are copied with their padding, a batch at a time, and each level is one run over the batch.
 struct DoublingBuffer {
   DoublingBuffer() = default;
   DoublingBuffer(const AxisMap& map, const Dims& results, LaneLayout layout)

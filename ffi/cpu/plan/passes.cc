@@ -1,4 +1,4 @@
-#include "cpu/plan/steps.h"
+#include "cpu/plan/passes.h"
 
 #include <cmath>
 

@@ -1,0 +1,66 @@
+// Loads and stores boxes of a call's arrays. The reduction reads and writes *buffers* in their
+// place, which are packed: their pitches are those of the box's shape.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/plan/transform_costs.h"
+#include "cpu/runtime/scratch.h"
+#include "cpu/transform_kernels.h"
+
+namespace jaxpool::cpu {
+
+class Transformer {
+ public:
+  // The pointers of `call` may change between runs. `planned` is the same in the plan's axes.
+  Transformer(const Problem& call, const Problem& planned, const InstructionSet& isa);
+
+  // `offsets` gets the same box of the call's offsets, if the call reads any.
+  void load(const Section& section, char* buffer, char* offsets = nullptr) const;
+
+  // The same for all pieces of a tile.
+  void load(const Tile& tile, char* buffer, char* offsets) const;
+
+  // `buffer` has these pitches, and may be changed. It is unused if results are not buffered.
+  void store(const Section& section, char* buffer, const Dims& pitches) const;
+
+  // Computes and stores a tile's results. `reduce(tile, buffer)` computes a tile into a buffer, or
+  // into the call's result if that is null. To fold, it is also given other tiles in the margins.
+  template <class Reduce>
+  void produce(const Tiling& tiling, const Tile& tile, Reduce reduce) const {
+    call_.store ? produce_stored(tiling, tile, std::ref(reduce)) : reduce(tile, nullptr);
+  }
+
+ private:
+  using Reducing = std::function<void(const Tile&, char*)>;
+
+  // One of the call's arrays, with the entries that go with it.
+  struct End {
+    End() = default;
+    End(const Transform& transform, const Dims& padded_shape);
+
+    void run(TransferKernel kernel, Transfer transfer, const Section& section, const Dims* from,
+             const Dims* to) const;
+
+    Dims shape, pitches, entry_pitches;
+    Margins margins[kDims];
+    int64_t images_per_entry;
+    TransferKernel converter, mapper;  // with a map, the former only masks a buffer
+  };
+
+  void mask_in_place(const End& end, const Transform& transform, const Section& section,
+                     char* buffer, const Dims& pitches) const;
+  void produce_stored(const Tiling& tiling, const Tile& tile, const Reducing& reduce) const;
+  Section own_part(Section section) const;
+  template <class Visit>
+  void for_each_holder_of_copies(const Tiling& tiling, const Tile& tile, int axis,
+                                 Visit visit) const;
+  void fold(const Tile& from, const char* terms, const Tile& to, char* sums) const;
+
+  const Problem& call_;
+  const int bytes_;  // in a buffer
+  const uint64_t fill_;
+  End source_, result_;
+  TransferKernel offset_copier_ = nullptr;
+};
+
+}  // namespace jaxpool::cpu
