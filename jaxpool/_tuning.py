@@ -43,3 +43,6 @@ MAX_GATHERED_WINDOWS = 8
 MAX_GATHERED_RATIO = 8
 # How many boxes share one product with those matrices.
 BOXES_AT_ONCE = 16
+# A window with more taps than this, most of them padding, is not walked: that takes its length for
+# each result, where gathering takes the length of the axis at most.
+MAX_WALKED_PADDING = 256

@@ -46,6 +46,8 @@ def slides(axis: Axis) -> bool:
     if not is_static(*axis.fields):
         return all(not is_static(pad) or pad >= 0 for pad in (axis.pad_low, axis.pad_high))
     real = axis.end + min(axis.pad_low, 0)
+    if axis.window > max(2 * axis.size + 1, _tuning.MAX_WALKED_PADDING):
+        return False
     return real > 0 and max(axis.pad_low, axis.overhang) <= max(axis.size, axis.out)
 
 
