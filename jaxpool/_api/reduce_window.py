@@ -122,7 +122,7 @@ def pool(
     window = every_axis(check.sizes("window_shape", window_shape, len(dims)), 1)
     steps = every_axis(check.sizes("strides", 1 if strides is None else strides, len(dims)), 1)
     pads = check.padding(padding, len(dims))
-    pairs = padding.upper() if isinstance(padding, str) else every_axis(pads, (0, 0))
+    pairs: Any = padding.upper() if isinstance(padding, str) else every_axis(pads, (0, 0))
     return reduce_window(x, init, reduce_fn, window, steps, pairs)
 
 
@@ -142,7 +142,7 @@ def patch() -> contextlib.AbstractContextManager[Any]:
     """
     undo = contextlib.ExitStack()
     undo.callback(setattr, lax, "reduce_window", lax.reduce_window)
-    lax.reduce_window = reduce_window
+    lax.reduce_window = reduce_window  # type: ignore[assignment]  # for its literal paddings
     return undo
 
 
