@@ -66,7 +66,7 @@ struct AllocatingPlatform {
   using Context = ffi::Context;
 
   static constexpr const char* suffix(Op op) {
-    return op == Op::kUnpool || op == Op::kPick ? "" : "_with_scratch";
+    return algebra(op).follows_indices() ? "" : "_with_scratch";
   }
 
   static constexpr ffi::Traits traits(Op) { return {}; }

@@ -60,17 +60,17 @@ inline constexpr int kMaxTileSteps = 64;
 // The gradient of a maximum adds up to height + width terms in a row. Past this, in float64.
 inline constexpr int kMaxPlainScatterTerms = 32;
 
-// One image is cut into bands if it gives each of the card's threads this many results, which pays
+// One image is cut into slices if it gives each of the card's threads this many results, which pays
 // for two more launches, and if it is this many windows high, so that halos stay small.
-inline constexpr int kMinBandedSteps = 8;
-inline constexpr int kMinBandedWindows = 32;
+inline constexpr int kMinSlicedSteps = 8;
+inline constexpr int kMinSlicedWindows = 32;
 
 // Many images.
 
 // Leaves room for a quarter of the threads on any card, in blocks of 128 or more.
-inline constexpr int kMaxStagedBytes = 24 << 10;
+inline constexpr int kMaxWholeImagesBytes = 24 << 10;
 // From here on, a warp's loads of one tap are spread over several cache lines.
-inline constexpr int kMinStagedStride = 2;
+inline constexpr int kMinWholeImagesStride = 2;
 // Finding an element's windows costs as much as adding up about ten images.
 inline constexpr int kMinImagesPerThread = 8;
 inline constexpr int kMaxImagesPerThread = 64;

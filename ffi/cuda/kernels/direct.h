@@ -121,7 +121,7 @@ struct DirectBackward {
                               Index channel) const {
     const Index index = window.pixel * windows.inner + channel;
     const auto values = lanes.y.load(reducer.source + index);
-    if constexpr (op == Op::kScatter) {
+    if constexpr (kScatters<op>) {
       visit_winners(reducer.offsets, lanes.y, index, uint32_t(window.offset), [&](auto has_won) {
         JAXPOOL_UNROLL
         for (int i = 0; i < Kind::kCount; ++i) {

@@ -55,7 +55,7 @@ struct DisjointBackward {
   JAXPOOL_DEVICE Values share_of(int index, [[maybe_unused]] int offset,
                                  [[maybe_unused]] float divisor) const {
     Values values = lanes.y.load(operands.source + index);
-    if constexpr (op == Op::kScatter) {
+    if constexpr (kScatters<op>) {
       visit_winners(operands.offsets, lanes.y, index, offset, [&](auto has_won) {
         values = Values::of([&](int lane) { return has_won(lane) ? values[lane] : 0; });
       });
@@ -108,7 +108,7 @@ struct GlobalBackward {
     uint32_t winner;
 
     JAXPOOL_DEVICE float share(uint32_t pixel) const {
-      return op == Op::kSpread || winner == pixel ? value : 0;
+      return kSpreads<op> || winner == pixel ? value : 0;
     }
   };
 
@@ -131,7 +131,7 @@ struct GlobalBackward {
 
   JAXPOOL_DEVICE Window read(int index) const {
     Window found{T::widen(read_only(operands.source + index)), kNoWinner};
-    if constexpr (op == Op::kSpread) {
+    if constexpr (kSpreads<op>) {
       found.value = Denominator<float>::of(operands.divisor).divide(found.value);
     } else {
       operands.offsets.template visit<4>(

@@ -9,6 +9,8 @@ namespace jaxpool::gpu {
 // kGather copies the element that each offset names, and kLocate reports its pixel.
 template <Op op, class Bits, class Index>
 struct FollowOffsets {
+  static_assert(op == Op::kGather || op == Op::kLocate);
+
   const Bits* source;
   Bits* result;
   Offsets offsets;
@@ -72,6 +74,8 @@ struct ClaimTargets {
 
 template <Op op, class Bits, class Index>
 struct FollowClaims {
+  static_assert(op == Op::kUnpool || op == Op::kPick);
+
   const Bits* source;
   Bits* result;
   Targets<Index> targets;
@@ -94,7 +98,7 @@ void launch_indexing(Device& device, const Problem& problem, [[maybe_unused]] vo
   const auto* source = static_cast<const Bits*>(problem.source);
   auto* result = static_cast<Bits*>(problem.result);
   const auto items = Index(geometry.out_elements());
-  if constexpr (operation(op).uses(Content::kOffsets)) {
+  if constexpr (algebra(op).follows_offsets()) {
     const Offsets offsets{problem.offsets, size_of(problem.offset_dtype)};
     device.for_each(items, FollowOffsets<op, Bits, Index>{
                                source, result, offsets, {geometry, Divisor::kConstant, 1}});

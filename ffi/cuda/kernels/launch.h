@@ -19,6 +19,8 @@ namespace jaxpool::gpu {
 template <Op op, class T, class Device>
 void launch_pooling(Device& device, const Problem& problem, const KernelPlan& plan,
                     const Launch& context) {
+  static_assert(kIsBackward<op> ? kScatters<op> || kSpreads<op>
+                                : algebra(op).compares() || algebra(op).sums());
   if constexpr (!std::is_same_v<T, Indexing>) {
     if constexpr (operation(op).dtypes.contains(T::kDType)) {
       const auto use = [&]<class Kernel>(const Kernel& kernel) {
@@ -42,7 +44,7 @@ void launch_moves(Device& device, const Problem& problem, const Launch& context)
           ? launch_indexing<op, Bits, int64_t>(device, problem, context.scratch)
           : launch_indexing<op, Bits, int>(device, problem, context.scratch);
     };
-    if constexpr (op == Op::kLocate) {
+    if constexpr (!operation(op).uses(Content::kValues)) {
       use(uint32_t{});
     } else {
       visit_bits(size_of(problem.dtype), use);

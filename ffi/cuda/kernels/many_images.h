@@ -9,7 +9,7 @@ namespace jaxpool::gpu {
 // Strided windows give each thread of a warp its own cache line. So a block copies a few whole
 // images to shared memory, which has no lines, and pools them there.
 template <class Reducer, int N>
-struct StagedForward {
+struct WholeImagesForward {
   using Bits = typename Reducer::Bits;
 
   Reducer reducer;
@@ -22,17 +22,17 @@ struct StagedForward {
   template <class Block>
   JAXPOOL_DEVICE void operator()(const Block& block) const {
     const int first = least(block.index * images_per_block, images - images_per_block);
-    uint4* staged = block.template shared<uint4>();
+    uint4* copy = block.template shared<uint4>();
     block.each_thread([&](int thread) {
       const auto* vectors = reinterpret_cast<const uint4*>(reducer.source + first * x_elements);
       JAXPOOL_UNROLL_BY(4)
       for (int i = thread; i < images_per_block / N * x_elements; i += block.threads) {
-        start_copy(staged + i, vectors + i);
+        start_copy(copy + i, vectors + i);
       }
       finish_copies();
     });
     Reducer reader = reducer;
-    reader.source = reinterpret_cast<const Bits*>(staged);
+    reader.source = reinterpret_cast<const Bits*>(copy);
     each_item(block, images_per_block / N * y_elements, [&](int item) {
       const auto partial = reduce_window(reader, x_lanes, windows, windows.out_position(item));
       write_window(reducer, y_lanes, windows, first * y_elements + item, partial);
@@ -41,7 +41,7 @@ struct StagedForward {
 };
 
 template <Op op, class T, class Device>
-void launch(Device& device, const Problem& problem, const StagedPlan& plan, const Launch&) {
+void launch(Device& device, const Problem& problem, const WholeImagesPlan& plan, const Launch&) {
   if constexpr (!kIsBackward<op> && Tuned<T>) {
     constexpr int N = kFullLanes<T>;
     using Reducer = ReducerOf<op, T, N>;
@@ -50,14 +50,14 @@ void launch(Device& device, const Problem& problem, const StagedPlan& plan, cons
     const int y = int(geometry.out_pixels() * geometry.inner);
     device.cooperate(
         {ceil_div(geometry.outer, images), plan.threads, images * x * size_of(T::kDType)},
-        StagedForward<Reducer, N>{Reducer(problem),
-                                  {images, images * x},
-                                  {images, images * y},
-                                  {geometry, problem.divisor_rule, 1},
-                                  int(geometry.outer),
-                                  images,
-                                  x,
-                                  y});
+        WholeImagesForward<Reducer, N>{Reducer(problem),
+                                       {images, images * x},
+                                       {images, images * y},
+                                       {geometry, problem.divisor_rule, 1},
+                                       int(geometry.outer),
+                                       images,
+                                       x,
+                                       y});
   } else {
     no_kernel();
   }
@@ -89,7 +89,7 @@ struct TwoByTwoBackward {
           k / 2 < rows.count && k % 2 < columns.count ? offset : kNoWinner,
           1 / (operands.divisor * float(height.divisor(row)) * float(width.divisor(column)))};
     }
-    if constexpr (op == Op::kScatter) {
+    if constexpr (kScatters<op>) {
       operands.offsets.template visit<2>([&](const auto* offsets) {
         walk(item, input.image, holders,
              [&](const Holder& holder, int y, float cotangent, float& total) {

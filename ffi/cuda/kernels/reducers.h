@@ -329,17 +329,34 @@ JAXPOOL_DEVICE void accumulate(Accumulator<Reducer>& accumulator, Index first, I
   }
 }
 
-constexpr bool is_sum(Op op) { return op == Op::kSum || op == Op::kSpread; }
-
 template <Op op>
 inline constexpr bool kIsBackward = operation(op).direction == Direction::kBackward;
+
+// The two gradients. `launch_pooling` lets no other backward op through.
+template <Op op>
+inline constexpr bool kScatters = kIsBackward<op> && algebra(op).scatters();
+template <Op op>
+inline constexpr bool kSpreads = kIsBackward<op> && algebra(op).sums();
+
+// A kind of merge that has no reducer does not compile.
+template <Merge merge, class T, int N, bool kOffsets, bool kPairs>
+struct ReducerOfMerge;
+template <class T, int N, bool kOffsets, bool kPairs>
+struct ReducerOfMerge<Merge::kCompare, T, N, kOffsets, kPairs> {
+  using Type = Extremum<T, N, kOffsets, kPairs>;
+};
+template <class T, int N, bool kOffsets, bool kPairs>
+struct ReducerOfMerge<Merge::kAdd, T, N, kOffsets, kPairs> {
+  using Type = Sum<T, N>;
+};
 
 // The reducer of an op. Where leaving offsets out gains too little to earn a kernel of its own,
 // values alone take the kernel of values with offsets.
 template <Op op, class T, int N>
-using ReducerOf = std::conditional_t<is_sum(op), Sum<T, N>,
-                                     Extremum<T, N, op == Op::kExtremumOffsets || !Tuned<T>>>;
+using ReducerOf =
+    typename ReducerOfMerge<algebra(op).merge, T, N, algebra(op).finds_offsets() || !Tuned<T>,
+                            (Pairable<T> && N > 1)>::Type;
 template <Op op, class T, int N, bool kPairs = (Pairable<T> && N > 1)>
-using SharedReducerOf = std::conditional_t<is_sum(op), Sum<T, N>, Extremum<T, N, true, kPairs>>;
+using SharedReducerOf = typename ReducerOfMerge<algebra(op).merge, T, N, true, kPairs>::Type;
 
 }  // namespace jaxpool::gpu

@@ -96,6 +96,8 @@ class RegionChannels {
 // A block has threads of one box only.
 template <RegionOp op, class T, int N>
 struct RegionForward {
+  static_assert(op == RegionOp::kAlign || op == RegionOp::kMaximum || op == RegionOp::kGather);
+
   using Channels = RegionChannels<T, N>;
   using Wide = typename T::Wide;
   static constexpr int kLanes = Channels::kLanes;
@@ -173,6 +175,8 @@ struct RegionForward {
 // A block owns a tile of one map. It first marks the boxes that reach the tile.
 template <RegionOp op, class T, int N>
 struct RegionBackward {
+  static_assert(op == RegionOp::kSpread || op == RegionOp::kScatter);
+
   using Channels = RegionChannels<T, N>;
   using Wide = typename T::Wide;
   static constexpr int kLanes = Channels::kLanes;

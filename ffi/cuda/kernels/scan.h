@@ -211,8 +211,8 @@ inline Pass pass_along(const Geometry& geometry, int dim, bool is_backward) {
 template <Op op, class T, class Device>
 void launch(Device& device, const Problem& problem, const ScanPlan& plan, const Launch& context) {
   using Reducer = SharedReducerOf<op, T, 1>;
-  using Kernel = std::conditional_t<op == Op::kScatter, ScanScatter<T>,
-                                    ScanWindows<Reducer, op == Op::kSpread>>;
+  using Kernel =
+      std::conditional_t<kScatters<op>, ScanScatter<T>, ScanWindows<Reducer, kSpreads<op>>>;
   using Partial = typename Kernel::Partial;
   const Geometry& geometry = problem.geometry;
   const auto passes = std::ranges::count(geometry.axes, false, &Axis::is_identity);
@@ -227,7 +227,7 @@ void launch(Device& device, const Problem& problem, const ScanPlan& plan, const 
     auto* partials = reinterpret_cast<Partial*>(static_cast<char*>(context.scratch) +
                                                 done % 2 * plan.buffer_bytes);
     const bool is_last = ++done == passes;
-    if constexpr (op == Op::kScatter) {
+    if constexpr (kScatters<op>) {
       device.for_each(pass.items, Kernel{Sum<T, 1>(problem), axis, pass, source, partials,
                                          Divider<int>(weight), is_last});
     } else {

@@ -58,23 +58,23 @@ struct SeparableReduce {
   PlainAxis height, width;  // as in the forward pass, for divisors
   Tiling tiling;
   // Neighbouring threads pool different rows, so an odd number of pixels lies between two rows.
-  Divider<int> staged_columns, columns, held_rows;
+  Divider<int> input_columns, columns, held_rows;
   int held_pitch;  // in packs
 
-  JAXPOOL_HD int staged_size() const {
-    return held_rows.value * staged_columns.value * tiling.size.packs;
+  JAXPOOL_HD int input_size() const {
+    return held_rows.value * input_columns.value * tiling.size.packs;
   }
   JAXPOOL_HD int held_size() const { return held_rows.value * held_pitch; }
   int shared_bytes() const {
-    return SharedArray<Values>::bytes(staged_size()) + SharedArray<Partial>::bytes(held_size()) +
-           (kTransposed ? SharedArray<Real>::bytes(staged_columns.value) : 0);
+    return SharedArray<Values>::bytes(input_size()) + SharedArray<Partial>::bytes(held_size()) +
+           (kTransposed ? SharedArray<Real>::bytes(input_columns.value) : 0);
   }
 
   template <class Block>
   JAXPOOL_DEVICE void operator()(const Block& block) const {
     char* memory = block.template shared<char>();
     const Work work{tiling.tile(block.index), *this, memory};
-    stage(block, work);
+    copy_inputs(block, work);
     pool_rows(block, work);
     height.window == 1 ? write_rows(block, work) : pool_columns(block, work);
   }
@@ -92,22 +92,22 @@ struct SeparableReduce {
           first_row(most(top, 0)),
           first_column(most(left, 0)),
           end_row(least(first_row + kernel.held_rows.value, kernel.planes.height.size)),
-          staged(memory, kernel.staged_size()),
+          inputs(memory, kernel.input_size()),
           held(memory, kernel.held_size()),
-          weights(memory, kTransposed ? kernel.staged_columns.value : 0) {}
+          weights(memory, kTransposed ? kernel.input_columns.value : 0) {}
 
     int top, left, first_row, first_column, end_row;
-    SharedArray<Values> staged;  // [rows, staged columns, packs]
+    SharedArray<Values> inputs;  // [rows, input columns, packs]
     SharedArray<Partial> held;   // [rows, columns, packs]
-    SharedArray<Real> weights;   // of the staged columns
+    SharedArray<Real> weights;   // of the input columns
   };
 
   // Positions past the array's edge repeat the last one. No result comes from them.
   template <class Block>
-  JAXPOOL_DEVICE void stage(const Block& block, const Work& work) const {
-    const int count = (work.end_row - work.first_row) * staged_columns.value * tiling.size.packs;
+  JAXPOOL_DEVICE void copy_inputs(const Block& block, const Work& work) const {
+    const int count = (work.end_row - work.first_row) * input_columns.value * tiling.size.packs;
     const auto source_of = [&](int row) {
-      const int pack = tiling.packs.pop(row), c = staged_columns.pop(row);
+      const int pack = tiling.packs.pop(row), c = input_columns.pop(row);
       const int column = least(work.first_column + c, planes.width.size - 1);
       const int channel = least(channel_of(work, pack), planes.inner - Kind::kChannels);
       return reducer.source + (planes.in_index(work.plane, work.first_row + row, column) + channel);
@@ -116,7 +116,7 @@ struct SeparableReduce {
       if constexpr (Kind::kKind != Lanes::kImages && sizeof(Values) >= kMinCopyBytes) {
         JAXPOOL_UNROLL_BY(1)
         for (int item = thread; item < count; item += block.threads) {
-          work.staged.start_copy(item, source_of(item));
+          work.inputs.start_copy(item, source_of(item));
         }
         finish_copies();
       } else {
@@ -130,13 +130,13 @@ struct SeparableReduce {
           JAXPOOL_UNROLL
           for (int k = 0; k < kBatch; ++k) {
             if (first + k * block.threads < count)
-              work.staged.set(first + k * block.threads, values[k]);
+              work.inputs.set(first + k * block.threads, values[k]);
           }
         }
       }
       if constexpr (kTransposed) {
         JAXPOOL_UNROLL_BY(1)
-        for (int c = thread; c < staged_columns.value; c += block.threads) {
+        for (int c = thread; c < input_columns.value; c += block.threads) {
           work.weights.set(c, 1 / Real(width.divisor(work.first_column + c - width.pad)));
         }
       }
@@ -147,14 +147,14 @@ struct SeparableReduce {
   JAXPOOL_DEVICE void pool_rows(const Block& block, const Work& work) const {
     const int packs = tiling.size.packs;
     tiling.for_each(block, columns.value / kRun, held_rows, [&](int run, int r, int pack) {
-      const auto staged = work.staged.line(r * staged_columns.value * packs + pack, packs);
+      const auto inputs = work.inputs.line(r * input_columns.value * packs + pack, packs);
       const auto held = work.held.line(r * held_pitch + run * kRun * packs + pack, packs);
       if (work.first_row + r >= work.end_row || work.column + run * kRun >= planes.width.out)
         return;
       Partial results[kRun];
       slide(reducer, results, work.left + run * kRun, width.window, planes.width.size, 1,
             [&](int i, int offset) {
-              const auto tap = reducer.lift(staged[i - work.first_column], uniform(offset));
+              const auto tap = reducer.lift(inputs[i - work.first_column], uniform(offset));
               if constexpr (kTransposed) {
                 return reducer.scaled(tap, work.weights[i - work.first_column]);
               } else {
@@ -253,17 +253,17 @@ void launch_separable(Device& device, const Problem& problem, const SeparablePla
 }
 
 template <Op op, class T, class Device>
-void launch(Device& device, const Problem& problem, const BandsPlan& plan, const Launch&) {
+void launch(Device& device, const Problem& problem, const SlicesPlan& plan, const Launch&) {
   if constexpr (!kIsBackward<op> && Tuned<T>) {
-    const Bands bands(problem);
+    const Slices slices(problem);
     const Axis& width = problem.geometry.axes[2];
-    const int64_t row = bands.rows * problem.geometry.inner;
+    const int64_t row = slices.rows * problem.geometry.inner;
     const LanesOfCall<ChannelLanes<1>> single(problem.geometry);
-    const LanesOfCall<ImageLanes<kFullLanes<T>>> banded({bands.rows, row * width.size},
-                                                        {bands.rows, row * width.out});
-    launch_separable<op, T>(device, bands.top, plan.top, single);
-    launch_separable<op, T>(device, bands.middle, plan.middle, banded);
-    launch_separable<op, T>(device, bands.bottom, plan.bottom, single);
+    const LanesOfCall<ImageLanes<kFullLanes<T>>> sliced({slices.rows, row * width.size},
+                                                        {slices.rows, row * width.out});
+    launch_separable<op, T>(device, slices.top, plan.top, single);
+    launch_separable<op, T>(device, slices.middle, plan.middle, sliced);
+    launch_separable<op, T>(device, slices.bottom, plan.bottom, single);
   } else {
     no_kernel();
   }
@@ -271,7 +271,7 @@ void launch(Device& device, const Problem& problem, const BandsPlan& plan, const
 
 template <Op op, class T, class Device>
 void launch(Device& device, const Problem& problem, const SeparablePlan& plan, const Launch&) {
-  if constexpr (op == Op::kScatter) {
+  if constexpr (kScatters<op>) {
     no_kernel();
   } else {
     visit_lanes<T>(plan.lanes, problem.geometry, [&](const auto& lanes) {

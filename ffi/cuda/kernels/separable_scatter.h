@@ -202,7 +202,7 @@ void launch_separable_scatter(Device& device, const Problem& problem,
 template <Op op, class T, class Device>
 void launch(Device& device, const Problem& problem, const SeparableScatterPlan& plan,
             const Launch&) {
-  if constexpr (op == Op::kScatter) {
+  if constexpr (kScatters<op>) {
     if constexpr (T::kDType == DType::kF32) {
       if (plan.adds_in_double) return launch_separable_scatter<T, double>(device, problem, plan);
     }

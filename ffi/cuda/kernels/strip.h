@@ -220,9 +220,9 @@ struct StripBackward : Shape {
         const Factor down = Factor::of(operands.divisor * (deep * height.divisor(top)));
         fetch(operands.source, index, first_window, [&](int j, int c, auto bits) {
           values[j][c] = T::widen(bits);
-          if constexpr (op == Op::kSpread) values[j][c] = (down * across[j]).divide(values[j][c]);
+          if constexpr (kSpreads<op>) values[j][c] = (down * across[j]).divide(values[j][c]);
         });
-        if constexpr (op == Op::kScatter) {
+        if constexpr (kScatters<op>) {
           const int digit = Shape::kHasDepth ? grid.depth.digit(o, d) : 0;
           const int skipped = (most(-top, 0) - digit * kHeight) * kWidth;
           const auto* offsets = static_cast<const uint8_t*>(operands.offsets.data);
@@ -275,13 +275,13 @@ struct StripBackward : Shape {
         for (int j = 0; j < kWindows; ++j) {
           const int tap = pixel + kPad - (j - kBefore) * kStride;
           if (tap < 0 || tap >= kWidth) continue;
-          if constexpr (op == Op::kSpread) {
+          if constexpr (kSpreads<op>) {
             shared += values[j][c];
           } else if (taps[j][c] == t * kWidth + tap) {
             totals[t][i] += values[j][c];
           }
         }
-        if constexpr (op == Op::kSpread) totals[t][i] += shared;
+        if constexpr (kSpreads<op>) totals[t][i] += shared;
       }
     }
   }

@@ -2,23 +2,24 @@
 
 namespace jaxpool::gpu {
 
-std::optional<StagedPlan> plan_staged(const Problem& problem, const Card& card) {
+std::optional<WholeImagesPlan> plan_whole_images(const Problem& problem, const Card& card) {
   const Geometry& geometry = problem.geometry;
   const int lanes = full_lanes(problem.dtype);
-  const bool is_strided = geometry.axes[2].size >= kMinStagedStride * geometry.axes[2].out;
+  const bool is_strided = geometry.axes[2].size >= kMinWholeImagesStride * geometry.axes[2].out;
   const bool reads_all = double(geometry.out_pixels()) * double(geometry.offset_count()) >=
                          double(geometry.in_pixels());
   if (!is_strided || !reads_all || geometry.outer % lanes != 0) return {};
 
   // A pack is one image for each lane.
   const int64_t results = geometry.out_pixels() * geometry.inner;
-  const int64_t fitting = kMaxStagedBytes / (geometry.in_pixels() * geometry.inner * kVectorBytes);
+  const int64_t fitting =
+      kMaxWholeImagesBytes / (geometry.in_pixels() * geometry.inner * kVectorBytes);
   const int64_t fair = ceil_div(geometry.outer / lanes, card.multiprocessors);
   const int64_t packs = std::min({fitting, fair, greater(1, kBlockThreads / results)});
   if (packs * results < kBlockThreads / 4) return {};
   const int64_t rounds = ceil_div(packs * results, kBlockThreads);
   const int64_t warps = ceil_div(packs * results, rounds * kWarp);
-  return StagedPlan{int(packs * lanes), int(greater(warps * kWarp, kBlockThreads / 2))};
+  return WholeImagesPlan{int(packs * lanes), int(greater(warps * kWarp, kBlockThreads / 2))};
 }
 
 std::optional<TwoByTwoPlan> plan_two_by_two(const Problem& problem, const Card& card) {

@@ -117,10 +117,10 @@ Plan plan_forward(Plan plan, const Problem& problem, int64_t all_images, const C
   if (shared.group_threads() >= (is_tuned ? kMinGroupThreads : kMinUntunedGroupThreads)) {
     return with_block_reduce(plan, problem, shared);
   }
-  const bool can_stage = lanes == Lanes::kImages && all_images == problem.geometry.outer &&
-                         is_aligned(problem.source, kVectorBytes);
-  const auto staged = can_stage ? plan_staged(problem, card) : std::nullopt;
-  plan.kernel = staged ? KernelPlan{*staged} : DirectPlan{lanes};
+  const bool can_copy = lanes == Lanes::kImages && all_images == problem.geometry.outer &&
+                        is_aligned(problem.source, kVectorBytes);
+  const auto copied = can_copy ? plan_whole_images(problem, card) : std::nullopt;
+  plan.kernel = copied ? KernelPlan{*copied} : DirectPlan{lanes};
   return plan;
 }
 
@@ -138,12 +138,12 @@ Plan plan_pooling(const Problem& whole, const Card& card, int64_t max_scratch_by
   if (const auto strips = plan_strips(problem, card)) return with(*strips);
 
   if (choose_lanes(problem) == Lanes::kOne) {
-    if (const auto bands = plan_bands(part_of(problem, 0, 1), card)) return Plan{*bands, 1};
+    if (const auto slices = plan_slices(part_of(problem, 0, 1), card)) return Plan{*slices, 1};
   }
 
   const auto scan = plan_scan(whole, card, max_scratch_bytes);
   const double max_steps = scan ? kMaxTileSteps : INFINITY;
-  if (problem.op == Op::kScatter) {
+  if (problem.algebra().scatters()) {
     if (const auto tiles = plan_separable_scatter(problem, card, max_steps)) return with(*tiles);
   } else {
     if (const auto tiles = plan_separable(problem, card, max_steps)) return with(*tiles);
@@ -171,23 +171,24 @@ Lanes choose_lanes(const Problem& problem) {
 
 int partial_bytes(const Problem& problem, int lanes) {
   const int wide = greater(sizeof(float), size_of(problem.dtype));
-  if (problem.op == Op::kSum || problem.op == Op::kSpread) return lanes * wide;
-  return 2 * (lanes > 1 ? kVectorBytes : wide);
+  switch (problem.algebra().merge) {
+    case Merge::kCompare:
+      return 2 * (lanes > 1 ? kVectorBytes : wide);
+    case Merge::kAdd:
+      return lanes * wide * (problem.algebra().follows_offsets() ? 2 : 1);
+    case Merge::kMove:
+      break;
+  }
+  throw std::logic_error("the operation merges nothing");
 }
 
 Plan make_plan(const Problem& problem, const Card& card, int64_t max_scratch_bytes) {
   if (problem.result_elements() == 0) return {};
-  switch (problem.op) {
-    case Op::kExtremum:
-    case Op::kExtremumOffsets:
-    case Op::kScatter:
-    case Op::kSum:
-    case Op::kSpread:
+  switch (problem.algebra().merge) {
+    case Merge::kCompare:
+    case Merge::kAdd:
       return plan_pooling(problem, card, max_scratch_bytes);
-    case Op::kGather:
-    case Op::kLocate:
-    case Op::kUnpool:
-    case Op::kPick:
+    case Merge::kMove:
       return plan_indexing(problem, card, max_scratch_bytes);
   }
   throw std::logic_error("there is no such operation");

@@ -33,7 +33,7 @@ struct DisjointPlan {
 struct GlobalPlan {};
 
 // Strided windows over small images, which a block first copies to shared memory.
-struct StagedPlan {
+struct WholeImagesPlan {
   int images_per_block, threads;
 };
 
@@ -59,8 +59,8 @@ struct SeparablePlan {
   int threads;
 };
 
-// The same for one large image. See Bands in shapes.h.
-struct BandsPlan {
+// The same for one large image. See Slices in shapes.h.
+struct SlicesPlan {
   SeparablePlan top, middle, bottom;
 };
 
@@ -91,8 +91,8 @@ struct ScanPlan {
 // Moving elements by offset or by index.
 struct IndexingPlan {};
 
-using KernelPlan = std::variant<DirectPlan, DisjointPlan, GlobalPlan, StagedPlan, TwoByTwoPlan,
-                                StripPlan, SeparablePlan, BandsPlan, SeparableScatterPlan,
+using KernelPlan = std::variant<DirectPlan, DisjointPlan, GlobalPlan, WholeImagesPlan, TwoByTwoPlan,
+                                StripPlan, SeparablePlan, SlicesPlan, SeparableScatterPlan,
                                 BlockReducePlan, ScanPlan, IndexingPlan>;
 
 struct Plan {

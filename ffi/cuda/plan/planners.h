@@ -26,10 +26,10 @@ std::optional<SeparableScatterPlan> plan_separable_scatter(const Problem& proble
                                                            double max_steps);
 
 // For a launch of one image.
-std::optional<BandsPlan> plan_bands(const Problem& problem, const Card& card);
+std::optional<SlicesPlan> plan_slices(const Problem& problem, const Card& card);
 
 // For problems that would otherwise take a direct kernel with Lanes::kImages.
-std::optional<StagedPlan> plan_staged(const Problem& problem, const Card& card);
+std::optional<WholeImagesPlan> plan_whole_images(const Problem& problem, const Card& card);
 std::optional<TwoByTwoPlan> plan_two_by_two(const Problem& problem, const Card& card);
 
 BlockReducePlan plan_block_reduce(const Problem& problem, Lanes lanes, const Card& card,

@@ -89,21 +89,20 @@ std::optional<SeparablePlan> plan_with_lanes(const Problem& problem, Lanes lanes
   const PlaneShape view = problem.writes_input_shape() ? forward.transposed() : forward;
   const Axis &height = view.height, &width = view.width;
   const int count = lane_count(lanes, problem.dtype), value_bytes = count * size_of(problem.dtype);
-  const bool drops_offsets = problem.op == Op::kExtremum && kTunedDTypes.contains(problem.dtype);
+  const bool drops_offsets =
+      problem.algebra().compares_only() && kTunedDTypes.contains(problem.dtype);
   const int held_bytes = partial_bytes(problem, count) / (drops_offsets ? 2 : 1);
   const Extent extent{view.count, height.out, width.out, view.inner,
                       lanes == Lanes::kChannels ? kVectorBytes : size_of(problem.dtype)};
 
   const auto held_rows = [&](int rows) { return with_halo(rows, height, height.size); };
-  const auto staged_columns = [&](int columns) {
-    return with_halo(columns, width, width.size) | 1;
-  };
+  const auto input_columns = [&](int columns) { return with_halo(columns, width, width.size) | 1; };
   const auto row_bytes = [&](int columns, int packs) {
-    return (staged_columns(columns) * value_bytes + (columns | 1) * held_bytes) * packs;
+    return (input_columns(columns) * value_bytes + (columns | 1) * held_bytes) * packs;
   };
   const auto grow = [&](int columns, int packs) -> std::optional<TileSize> {
     const int unit = height.window > 1 ? kRun : 1;
-    const int64_t weight_bytes = (staged_columns(columns) + kVectorBytes) * sizeof(double);
+    const int64_t weight_bytes = (input_columns(columns) + kVectorBytes) * sizeof(double);
     const int64_t room = (shared_budget(card) - weight_bytes) / row_bytes(columns, packs);
     const int64_t fitting = room >= height.size ? height.out + unit : room - height.window + 1;
     if (fitting < unit) return {};
@@ -116,7 +115,7 @@ std::optional<SeparablePlan> plan_with_lanes(const Problem& problem, Lanes lanes
       return axis.window > 1 ? 2 + axis.window / double{kRun} : 1;
     };
     const double access = extent.access_steps(tile);
-    const double across = staged_columns(tile.columns) * access + tile.columns * merges(width);
+    const double across = input_columns(tile.columns) * access + tile.columns * merges(width);
     const double down = tile.columns * (merges(height) + access);
     const int64_t bytes = held_rows(tile.rows) * row_bytes(tile.columns, tile.packs);
     return (held_rows(tile.rows) * across + tile.rows * down) * tile.packs *
@@ -150,21 +149,21 @@ std::optional<SeparablePlan> plan_separable(const Problem& problem, const Card& 
   return plan_with_lanes(problem, Lanes::kOne, card, max_steps);
 }
 
-std::optional<BandsPlan> plan_bands(const Problem& problem, const Card& card) {
+std::optional<SlicesPlan> plan_slices(const Problem& problem, const Card& card) {
   const Geometry& geometry = problem.geometry;
   const Axis& height = geometry.axes[1];
   if (problem.writes_input_shape() || !is_separable(geometry) ||
       !kTunedDTypes.contains(problem.dtype) || size_of(problem.offset_dtype) > 2 ||
-      height.is_identity() || height.out < kMinBandedWindows * height.window ||
-      geometry.out_elements() < kMinBandedSteps * card.threads()) {
+      height.is_identity() || height.out < kMinSlicedWindows * height.window ||
+      geometry.out_elements() < kMinSlicedSteps * card.threads()) {
     return {};
   }
-  const Bands bands(problem);
-  const auto top = plan_with_lanes(bands.top, Lanes::kOne, card, INFINITY);
-  const auto middle = plan_with_lanes(bands.middle, Lanes::kImages, card, kMaxTileSteps);
-  const auto bottom = plan_with_lanes(bands.bottom, Lanes::kOne, card, INFINITY);
+  const Slices slices(problem);
+  const auto top = plan_with_lanes(slices.top, Lanes::kOne, card, INFINITY);
+  const auto middle = plan_with_lanes(slices.middle, Lanes::kImages, card, kMaxTileSteps);
+  const auto bottom = plan_with_lanes(slices.bottom, Lanes::kOne, card, INFINITY);
   if (!top || !middle || !bottom) return {};
-  return BandsPlan{*top, *middle, *bottom};
+  return SlicesPlan{*top, *middle, *bottom};
 }
 
 std::optional<SeparableScatterPlan> plan_separable_scatter(const Problem& problem, const Card& card,

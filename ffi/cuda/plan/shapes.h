@@ -115,22 +115,22 @@ struct PlaneShape {
 };
 
 // One image at stride 1, in three parts. The rows of the middle meet no padding above or below, so
-// they can be cut into bands that are all alike, and pooled as if they were several images.
-struct Bands {
-  explicit Bands(const Problem& image) {
+// they can be cut into slices that are all alike, and pooled as if they were several images.
+struct Slices {
+  explicit Slices(const Problem& image) {
     const Axis& height = image.geometry.axes[1];
     const int64_t above = greater(height.pad_low, kRun);
     const int64_t last_pad = height.start(height.out - 1) + height.window - height.size;
-    // Bands must not overlap: each would round the sums of a shared row in its own way.
-    const int64_t band = (height.out - above - greater(last_pad, kRun)) / full_lanes(image.dtype);
-    rows = band * full_lanes(image.dtype);
+    // Slices must not overlap: each would round the sums of a shared row in its own way.
+    const int64_t slice = (height.out - above - greater(last_pad, kRun)) / full_lanes(image.dtype);
+    rows = slice * full_lanes(image.dtype);
     top = rows_of(image, 0, above);
-    middle = rows_of(image, above, band);
+    middle = rows_of(image, above, slice);
     middle.geometry.outer = full_lanes(image.dtype);
     bottom = rows_of(image, above + rows, height.out - above - rows);
   }
 
-  int64_t rows;  // of all the bands together
+  int64_t rows;  // of all the slices together
   Problem top, middle, bottom;
 
  private:

@@ -39,8 +39,8 @@ struct Writer {
     write(plan.tile);
     write(plan.lanes);
   }
-  void operator()(const BandsPlan& plan) {
-    text << "separable in " << full_lanes(dtype) << " bands";
+  void operator()(const SlicesPlan& plan) {
+    text << "separable in " << full_lanes(dtype) << " slices";
     write(plan.middle.tile);
   }
   void operator()(const SeparableScatterPlan& plan) {
@@ -53,8 +53,8 @@ struct Writer {
     write(plan.lanes);
   }
   void operator()(GlobalPlan) { text << "global"; }
-  void operator()(StagedPlan plan) {
-    text << "staged, " << plan.images_per_block << " images a block";
+  void operator()(WholeImagesPlan plan) {
+    text << "whole images, " << plan.images_per_block << " a block";
   }
   void operator()(TwoByTwoPlan plan) {
     text << "two by two, " << plan.images_per_thread << " images a thread";

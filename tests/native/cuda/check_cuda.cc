@@ -127,7 +127,7 @@ void check_kernels_for_large_arrays() {
     }
     Checker(c, random, groups).check_every_op();
   }
-  // Rows that do not divide into bands. Only some draws of data have sums that round.
+  // Rows that do not divide into slices. Only some draws of data have sums that round.
   for (int i = 0; i < 6; ++i) {
     const Case c{1,
                  1,
