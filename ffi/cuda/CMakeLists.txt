@@ -1,7 +1,8 @@
 include(formats.cmake)
 jaxpool_sources_by_format(kernel_sources launch.cu)
 
-jaxpool_add_module(_cuda module.cc device.cu cudnn/api.cc cudnn/pooling.cc ${kernel_sources})
+jaxpool_add_module(_cuda module.cc runtime.cc device.cu cudnn/api.cc cudnn/pooling.cc
+                   ${kernel_sources})
 set_target_properties(_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static
                       CUDA_VISIBILITY_PRESET hidden)
 target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

@@ -54,7 +54,7 @@ Card ask_card(int ordinal) {
           ask(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
 }
 
-void load_kernels(int ordinal) {
+void load_kernels_on(int ordinal) {
   static std::mutex mutex;
   static std::set<int> ready;
   std::unique_lock lock(mutex);

@@ -27,7 +27,7 @@ inline std::vector<const void*>& all_kernels() {
 }
 
 // Loads them all on the current card, which has that ordinal, unless that has been done.
-void load_kernels(int ordinal);
+void load_kernels_on(int ordinal);
 
 struct Device {
   template <class Index, class Kernel>

@@ -1,13 +1,9 @@
-// The handlers of our kernels and of cuDNN. A Runtime says what they run on:
-//   load_kernels(), load_cudnn(call)   see `initialize_kernels`
-//   with_device(context, use)          calls use(device); see cuda/kernels/portable.h
-//   allocate(device, bytes)            memory that outlasts the kernels queued while it is held
-//   run_cudnn(context, call)
+// The handlers of our kernels and of cuDNN.
 #pragma once
 
 #include "common/binding.h"
-#include "cuda/cudnn/pooling.h"
 #include "cuda/dispatch.h"
+#include "cuda/runtime.h"
 
 namespace jaxpool::gpu {
 
@@ -35,17 +31,15 @@ struct ScratchResultFamily : WindowFamily {
   }
 };
 
-template <class Runtime>
 struct Platform {
   using Context = ffi::Context;
 
   static constexpr ffi::Traits traits(auto) { return ffi::Traits::kCmdBufferCompatible; }
 
   static ffi::Error run(const ffi::Context& context, const ProblemWithScratch& call) {
-    Runtime::with_device(context, [&](auto& device) {
-      const Plan plan = make_plan(call.problem, device.card, call.scratch_bytes);
-      gpu::run(device, call.problem, plan, call.scratch);
-    });
+    Device device = device_of(context);
+    const Plan plan = make_plan(call.problem, device.card, call.scratch_bytes);
+    gpu::run(device, call.problem, plan, call.scratch);
     return ffi::Error::Success();
   }
 
@@ -54,14 +48,14 @@ struct Platform {
   }
 
   static ffi::Error run(const ffi::Context& context, const RegionProblem& problem) {
-    Runtime::with_device(context, [&](auto& device) { gpu::run(device, problem); });
+    Device device = device_of(context);
+    gpu::run(device, problem);
     return ffi::Error::Success();
   }
 };
 
 // An exported module has no result for scratch. Its calls allocate some, which keeps them out of
 // CUDA graphs.
-template <class Runtime>
 struct AllocatingPlatform {
   using Context = ffi::Context;
 
@@ -72,11 +66,10 @@ struct AllocatingPlatform {
   static constexpr ffi::Traits traits(Op) { return {}; }
 
   static ffi::Error run(const ffi::Context& context, const Problem& problem) {
-    Runtime::with_device(context, [&](auto& device) {
-      const Plan plan = make_plan(problem, device.card, kAnyScratch);
-      const auto scratch = Runtime::allocate(device, greater(1, plan.scratch_bytes));
-      gpu::run(device, problem, plan, scratch.get());
-    });
+    Device device = device_of(context);
+    const Plan plan = make_plan(problem, device.card, kAnyScratch);
+    const auto scratch = allocate(device, greater(1, plan.scratch_bytes));
+    gpu::run(device, problem, plan, scratch.get());
     return ffi::Error::Success();
   }
 };
@@ -90,13 +83,9 @@ ffi::Error guarded(const char* target, auto action) {
   }
 }
 
-// CUDA loads a kernel at its first launch, and waits for the card to do so. If a collective is
-// running there, and waits for this thread in turn, that is a deadlock. XLA calls this stage before
-// a program queues anything.
-template <class Runtime>
-XLA_FFI_Error* initialize_kernels(XLA_FFI_CallFrame* frame) {
+inline XLA_FFI_Error* initialize_kernels(XLA_FFI_CallFrame* frame) {
   static const auto* handler = ffi::Ffi::Bind<ffi::ExecutionStage::kInitialize>()
-                                   .To([] { return guarded("jaxpool", Runtime::load_kernels); })
+                                   .To([] { return guarded("jaxpool", load_kernels); })
                                    .release();
   return handler->Call(frame);
 }
@@ -119,7 +108,7 @@ inline cudnn::Call describe_cudnn(bool is_backward, const Attributes& attributes
 }
 
 // These are not marked for graphs, so a cuDNN handle is never made during XLA's capture.
-template <class Runtime, bool kBackward, ffi::ExecutionStage kStage>
+template <bool kBackward, ffi::ExecutionStage kStage>
 XLA_FFI_Error* handle_cudnn(XLA_FFI_CallFrame* frame) {
   const auto handle = [](ffi::Context context, ffi::RemainingArgs operands,
                          ffi::RemainingRets results, int64_t first_axis,
@@ -128,12 +117,12 @@ XLA_FFI_Error* handle_cudnn(XLA_FFI_CallFrame* frame) {
       const Attributes attributes{first_axis, {axes.begin(), axes.size()}, false, 0, 0, 1};
       const Buffers in(operands), out(results);
       const cudnn::Call call = describe_cudnn(kBackward, attributes, mode, scale, in, out);
-      if (kStage == ffi::ExecutionStage::kInitialize) return Runtime::load_cudnn(call);
+      if (kStage == ffi::ExecutionStage::kInitialize) return load_cudnn(call);
       require_no_overlap(in, out);
       for (const void* array : std::array<const void*, 4>{call.x, call.y, call.dy, call.dx}) {
         require(is_aligned(array, cudnn::kAlignment), "cuDNN's arrays must be aligned to 16 bytes");
       }
-      Runtime::run_cudnn(context, call);
+      run_cudnn(context, call);
     });
   };
   static const auto* handler = ffi::Ffi::Bind<kStage>()
@@ -150,36 +139,35 @@ XLA_FFI_Error* handle_cudnn(XLA_FFI_CallFrame* frame) {
 }
 
 // Target name -> stage -> capsule, for jax.ffi.register_ffi_target.
-template <class Runtime>
-nanobind::dict handlers() {
+inline nanobind::dict handlers() {
   const auto capsule = [](XLA_FFI_Handler* handler) {
     return nanobind::capsule(reinterpret_cast<void*>(handler));
   };
   nanobind::dict table;
   const auto add = [&](const std::string& target, nanobind::handle execute,
-                       XLA_FFI_Handler* initialize = initialize_kernels<Runtime>) {
+                       XLA_FFI_Handler* initialize = initialize_kernels) {
     nanobind::dict stages;
     stages["initialize"] = capsule(initialize);
     stages["execute"] = execute;
     table[target.c_str()] = stages;
   };
 
-  const auto plain = handler_table<Platform<Runtime>, WindowFamily, RegionFamily>();
+  const auto plain = handler_table<Platform, WindowFamily, RegionFamily>();
   for (const auto [target, execute] : plain) add(nanobind::str(target).c_str(), execute);
 
-  const auto with_result = handler_table<Platform<Runtime>, ScratchResultFamily>();
-  const auto allocating = handler_table<AllocatingPlatform<Runtime>>();
+  const auto with_result = handler_table<Platform, ScratchResultFamily>();
+  const auto allocating = handler_table<AllocatingPlatform>();
   for (const auto& row : kWindowOps) {
     const std::string target = row.target;
     add(target + ScratchResultFamily::kSuffix, with_result[row.target]);
-    add(target + AllocatingPlatform<Runtime>::suffix(row.op), allocating[row.target]);
+    add(target + AllocatingPlatform::suffix(row.op), allocating[row.target]);
   }
 
   using enum ffi::ExecutionStage;
-  add("jaxpool_cudnn_forward", capsule(handle_cudnn<Runtime, false, kExecute>),
-      handle_cudnn<Runtime, false, kInitialize>);
-  add("jaxpool_cudnn_backward", capsule(handle_cudnn<Runtime, true, kExecute>),
-      handle_cudnn<Runtime, true, kInitialize>);
+  add("jaxpool_cudnn_forward", capsule(handle_cudnn<false, kExecute>),
+      handle_cudnn<false, kInitialize>);
+  add("jaxpool_cudnn_backward", capsule(handle_cudnn<true, kExecute>),
+      handle_cudnn<true, kInitialize>);
   return table;
 }
 

@@ -28,7 +28,7 @@ JAXPOOL_DEVICE uint32_t beats_mask(Pair a, Pair b) {
   return __hgtu2_mask(a, b) & __heq2_mask(b, b);
 }
 
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ < 800
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
 // Older cards cannot compare bfloat16, and CUDA 12.0 does not emulate it.
 JAXPOOL_DEVICE uint32_t beats_mask(__nv_bfloat162 a, __nv_bfloat162 b) {
   const uint32_t x = bit_cast<uint32_t>(a), y = bit_cast<uint32_t>(b), high = 0xffff0000;

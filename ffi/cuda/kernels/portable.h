@@ -1,4 +1,4 @@
-// The few things that differ between a GPU and the host, where tests run this same source.
+// What kernels are written with. A plain C++ compiler can read them, and so list their launches.
 //
 // Kernels are launched on a Device, which provides
 //   card                         its limits: see cuda/card.h
@@ -53,59 +53,44 @@ JAXPOOL_DEVICE To bit_cast(const From& from) {
   return to;
 }
 
+#ifdef __CUDACC__
+
 // A load from memory that the running kernel does not write, so it may move ahead of stores.
 template <class T>
 JAXPOOL_DEVICE T read_only(const T* address) {
-#ifdef __CUDA_ARCH__
   return __ldg(address);
-#else
-  return *address;
-#endif
 }
 
-JAXPOOL_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) {
-#ifdef __CUDA_ARCH__
-  return __umulhi(a, b);
-#else
-  return uint32_t(uint64_t{a} * b >> 32);
-#endif
-}
+JAXPOOL_DEVICE uint32_t multiply_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
 
 // Of a word that is not 0.
-JAXPOOL_DEVICE int lowest_bit(uint32_t word) {
-#ifdef __CUDA_ARCH__
-  return __ffs(word) - 1;
-#else
-  return __builtin_ctz(word);
-#endif
-}
+JAXPOOL_DEVICE int lowest_bit(uint32_t word) { return __ffs(word) - 1; }
 
 // Starts to copy from global to shared memory, with no register in between where the card can.
 // The thread must `finish_copies` before the end of its step.
 template <class Access>
 JAXPOOL_DEVICE void start_copy(Access* shared, const Access* global) {
-#ifdef __CUDA_ARCH__
   __pipeline_memcpy_async(shared, global, sizeof(Access));
-#else
-  *shared = *global;
-#endif
 }
-
 JAXPOOL_DEVICE void finish_copies() {
-#ifdef __CUDA_ARCH__
   __pipeline_commit();
   __pipeline_wait_prior(0);
-#endif
 }
 
 // Unlike a floating-point sum, a maximum does not depend on the order in which threads arrive.
-JAXPOOL_DEVICE void atomic_max(uint32_t* address, uint32_t value) {
-#ifdef __CUDA_ARCH__
-  atomicMax(address, value);
-#else
-  if (*address < value) *address = value;
+JAXPOOL_DEVICE void atomic_max(uint32_t* address, uint32_t value) { atomicMax(address, value); }
+
+#else  // which never runs a kernel
+
+template <class T>
+T read_only(const T* address);
+uint32_t multiply_high(uint32_t a, uint32_t b);
+int lowest_bit(uint32_t word);
+void start_copy(void* shared, const void* global);
+void finish_copies();
+void atomic_max(uint32_t* address, uint32_t value);
+
 #endif
-}
 
 template <class T>
 JAXPOOL_DEVICE T least(T a, T b) {
