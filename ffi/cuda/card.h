@@ -1,6 +1,7 @@
 // What planning needs to know about a GPU.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "cuda/tuning.h"
@@ -14,8 +15,9 @@ struct Card {
   int max_shared_bytes;                 // of one block
   int64_t max_elements = kMaxElements;  // of an array in a launch with 32-bit indices
 
+  // How many threads of our kernels it runs at once.
   constexpr int64_t threads() const {
-    return int64_t{multiprocessors} * threads_per_multiprocessor;
+    return int64_t{multiprocessors} * std::min(threads_per_multiprocessor, kResidentThreads);
   }
 };
 

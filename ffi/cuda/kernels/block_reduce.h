@@ -88,11 +88,21 @@ struct MergeSplits {
   Index items;
 
   JAXPOOL_DEVICE void operator()(Index item) const {
-    Accumulator<Reducer> accumulator(partials[item]);
-    JAXPOOL_UNROLL_BY(4)
-    for (int split = 1; split < splits; ++split) {
-      reducer.merge_unordered(accumulator.recent, partials[split * items + item]);
-      accumulator.added(1);
+    using Partial = typename Reducer::Partial;
+    constexpr int kBatch = lesser(kPlainTerms, kPartialBytesInFlight / sizeof(Partial));
+    const Partial none = nothing(reducer, kNoWinner);
+    Accumulator<Reducer> accumulator(none);
+    JAXPOOL_UNROLL_BY(1)
+    for (int first = 0; first < splits; first += kBatch) {
+      Partial batch[kBatch];
+      JAXPOOL_UNROLL
+      for (int k = 0; k < kBatch; ++k) {
+        batch[k] = none;
+        if (first + k < splits) batch[k] = partials[(first + k) * items + item];
+      }
+      JAXPOOL_UNROLL
+      for (const Partial& partial : batch) reducer.merge_unordered(accumulator.recent, partial);
+      accumulator.added(kBatch);
     }
     write_window(reducer, lanes, windows, item, accumulator.total());
   }

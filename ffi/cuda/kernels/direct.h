@@ -12,28 +12,50 @@ struct Portion {
   int row = 0, row_step = 1, column = 0, column_step = 1;
 };
 
+// The taps of a plane go in batches, which run on from one row into the next. A batch's loads come
+// first, and with no branch between them, so that they are in flight together. Past the last tap,
+// they read the first again, which then counts as padding.
 template <class Reducer, class Kind, class Index>
 JAXPOOL_DEVICE auto reduce_window(const Reducer& reducer, const Kind& lanes,
                                   const Windows<Index>& windows, const Position<Index>& output,
                                   Portion portion = {}) {
+  using Values = typename Reducer::Values;
+  using Unsigned = std::make_unsigned_t<Index>;  // a pitch may wrap where there is no second tap
+  constexpr int kBatch = lesser(kTapsInFlight, kMaxTapLoads / (Kind::kCount / Kind::kChannels));
   const auto &depth = windows.axes[0], &height = windows.axes[1], &width = windows.axes[2];
   const auto ds = depth.taps(output.at[0]), hs = height.taps(output.at[1]),
              ws = width.taps(output.at[2]);
   if (ds.count == 0 || hs.count == 0 || ws.count == 0) return nothing(reducer, kNoWinner);
+  if (portion.column >= ws.count) return nothing(reducer, 0);
+  const Unsigned column_pitch = Unsigned(width.dilation.value) * windows.inner;
+  const Unsigned row_pitch = Unsigned(height.dilation.value) * width.size.value * windows.inner;
+
   Accumulator<Reducer> accumulator(nothing(reducer, 0));
   JAXPOOL_UNROLL_BY(1)
   for (Index d = 0; d < ds.count; ++d) {
+    const Index plane = ds.first + d * depth.dilation.value;
+    const Index corner =
+        windows.in_pixel(output.image, plane, hs.first, ws.first) * windows.inner + output.channel;
     JAXPOOL_UNROLL_BY(1)
-    for (Index h = portion.row; h < hs.count; h += portion.row_step) {
-      const Index pixel = windows.in_pixel(output.image, ds.first + d * depth.dilation.value,
-                                           hs.first + h * height.dilation.value, ws.first);
-      const Index row_offset = (d * height.radix.value + h) * width.radix.value;
-      accumulate<Reducer, Index>(
-          accumulator, portion.column, ws.count, portion.column_step, [&](Index w) {
-            const Index index = (pixel + w * width.dilation.value) * windows.inner + output.channel;
-            return reducer.lift(lanes.load(reducer.source + index),
-                                uniform(uint32_t(row_offset + w)));
-          });
+    for (Index h = portion.row, w = portion.column; h < hs.count;) {
+      Values values[kBatch];
+      uint32_t offsets[kBatch];
+      bool exists[kBatch];
+      JAXPOOL_UNROLL
+      for (int k = 0; k < kBatch; ++k) {
+        exists[k] = h < hs.count;
+        const Unsigned distance = exists[k] ? h * row_pitch + w * column_pitch : 0;
+        values[k] = lanes.load(reducer.source + Index(corner + distance));
+        offsets[k] = uint32_t((Unsigned(d) * height.radix.value + h) * width.radix.value + w);
+        w += portion.column_step;
+        if (w >= ws.count) w = portion.column, h += portion.row_step;
+      }
+      JAXPOOL_UNROLL
+      for (int k = 0; k < kBatch; ++k) {
+        const Values tap = exists[k] ? values[k] : Values::filled(reducer.padding());
+        reducer.merge(accumulator.recent, reducer.lift(tap, uniform(offsets[k])));
+      }
+      accumulator.added(kBatch);
     }
   }
   return accumulator.total();

@@ -35,6 +35,15 @@ JAXPOOL_DEVICE uint32_t beats_mask(__nv_bfloat162 a, __nv_bfloat162 b) {
   return (beats(bit_cast<float>(x << 16), bit_cast<float>(y << 16)) ? ~high : 0) |
          (beats(bit_cast<float>(x & high), bit_cast<float>(y & high)) ? high : 0);
 }
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+// These cards cannot compare bfloat16 either, but they have its maximum. `a` wins if it changes the
+// bits of that. Adding 0 first leaves `b` with the one zero and the one NaN that a maximum returns.
+JAXPOOL_DEVICE uint32_t beats_mask(__nv_bfloat162 a, __nv_bfloat162 b) {
+  const auto plain = __hfma2(b, bit_cast<__nv_bfloat162>(0x3f803f80), bit_cast<__nv_bfloat162>(0));
+  const uint32_t changed = bit_cast<uint32_t>(__hmax2_nan(a, plain)) ^ bit_cast<uint32_t>(plain);
+  // As float16, a half that has only its sign set equals 0. The shift gives it another bit.
+  return __hneu2_mask(bit_cast<__half2>(changed | changed >> 1), bit_cast<__half2>(0));
+}
 #endif
 
 struct F64 {

@@ -6,8 +6,8 @@
 
 namespace jaxpool::gpu {
 
-// Strided windows give each thread of a warp its own cache line. So a block copies a few whole
-// images to shared memory, which has no lines, and pools them there.
+// Strided or global windows give each thread of a warp its own cache line. So a block copies a few
+// whole images to shared memory, which has no lines, and pools them there.
 template <class Reducer, int N>
 struct WholeImagesForward {
   using Bits = typename Reducer::Bits;
@@ -115,7 +115,7 @@ struct TwoByTwoBackward {
   template <class Add>
   JAXPOOL_DEVICE void walk(int item, int image, const Holder (&holders)[4], Add add) const {
     const int count = image_step.ceil(images - image);
-    JAXPOOL_UNROLL_BY(8)
+    JAXPOOL_UNROLL_BY(kMinImagesPerThread)
     for (int i = 0; i < count; ++i) {
       const int y = i * y_step;
       float total = 0;

@@ -119,16 +119,24 @@ struct SeparableScatter {
       const Bits* cotangents = operands.source + index;
       const auto* winners = offsets + index;
       Streak streak;
-      JAXPOOL_UNROLL_BY(4)
-      for (int k = 0; k < end - first; ++k) {
-        const Wide value = T::widen(read_only(cotangents + k * pitch));
-        const uint32_t offset = read_only(winners + k * pitch);
-        const uint32_t down = multiply_high(offset, radix_reciprocal);
-        const int r = most(k + top, -owned.first) + int(down);
-        const bool is_owned = (offset < offset_count) & is_within(r, owned.count);
-        const Entry entry{streak.add(is_owned, r, is_owned ? value : 0),
-                          int(first_place + offset + down * negated_radix)};
-        if (is_owned) column.set(r, entry);
+      JAXPOOL_UNROLL_BY(1)
+      for (int start = 0; start < end - first; start += kCotangentsInFlight) {
+        Bits values[kCotangentsInFlight];
+        uint32_t found[kCotangentsInFlight];
+        JAXPOOL_UNROLL
+        for (int j = 0, k = start; j < kCotangentsInFlight; ++j, ++k) {
+          values[j] = k < end - first ? read_only(cotangents + k * pitch) : 0;
+          found[j] = k < end - first ? read_only(winners + k * pitch) : UINT16_MAX;
+        }
+        JAXPOOL_UNROLL
+        for (int j = 0, k = start; j < kCotangentsInFlight; ++j, ++k) {
+          const uint32_t offset = found[j], down = multiply_high(offset, radix_reciprocal);
+          const int r = most(k + top, -owned.first) + int(down);
+          const bool is_owned = (offset < offset_count) & is_within(r, owned.count);
+          const Entry entry{streak.add(is_owned, r, is_owned ? T::widen(values[j]) : 0),
+                            int(first_place + offset + down * negated_radix)};
+          if (is_owned) column.set(r, entry);
+        }
       }
     });
   }

@@ -10,14 +10,15 @@ namespace jaxpool::gpu {
 
 // A StripShape as constants. A thread's part of an output row is either `channels` channels of a
 // pixel, with any padding, or `pixels` pixels of the only channel, with a low padding of `pad`.
-template <int window, int stride, int rank, int channels, int pixels, int pad>
+template <int window, int stride, int rank, int channels, int pixels, int pad, bool along_row,
+          int rows_in_flight>
 struct FixedShape {
   static constexpr StripShape kShape{window, stride, rank, Lanes::kOne};
   static constexpr int kWidth = window, kStride = stride;
   static constexpr int kHeight = kShape.height(), kRowStride = kShape.row_stride();
   static constexpr int kChannels = channels, kPixels = pixels, kPad = pad;
-  static constexpr bool kAlongRow = pixels > 1, kHasDepth = rank == 3;
-  static constexpr int kLanes = channels * pixels;
+  static constexpr bool kAlongRow = along_row, kHasDepth = rank == 3;
+  static constexpr int kLanes = channels * pixels, kRowsInFlight = rows_in_flight;
   static constexpr int kInPixels = pixels * stride;  // from one thread's input to the next one's
 };
 
@@ -75,26 +76,35 @@ struct StripForward : Shape {
     int top = strip.first_row * kRowStride - height.pad;
     reduce_rows<kCarried>(rows, strip, plane, top, left);
     JAXPOOL_UNROLL_BY(1)
-    for (int row = strip.first_row; row < strip.end_row; ++row, top += kRowStride) {
-      reduce_rows<kRowStride>(rows + kCarried, strip, plane, top + kCarried, left);
-      Partial best = rows[0];
-      merge_rows<1>(best, rows, top, 0);
-      if constexpr (Shape::kHasDepth) {
-        JAXPOOL_UNROLL_BY(1)
-        for (int d = 1; d < planes; ++d) {
-          Partial deeper[kHeight];
-          reduce_rows<kHeight>(deeper, strip, plane + d, top, left);
-          merge_rows<0>(best, deeper, top, d * kHeight * kWidth);
-        }
-      }
-      const Factor down = Factor::of(divisor * height.divisor(top));
-      reducer.template write<1>(
-          best, [&](int lane) { return down * across[lane % kPixels]; },
-          [&]<class Element>(Element* array, const auto& pack) {
-            place(array, pack.template as<Element>(), strip, row);
-          });
+    for (int row = strip.first_row; row < strip.end_row;) {
+      Values taps[Shape::kRowsInFlight * kRowStride][kWidth];
+      fetch_rows(taps, strip, plane, top + kCarried, left);
       JAXPOOL_UNROLL
-      for (int t = 0; t < kCarried; ++t) rows[t] = rows[t + kRowStride];
+      for (int step = 0; step < Shape::kRowsInFlight; ++step, ++row, top += kRowStride) {
+        if (step > 0 && row == strip.end_row) break;
+        JAXPOOL_UNROLL
+        for (int r = 0; r < kRowStride; ++r) {
+          rows[kCarried + r] = reduce_row(taps[step * kRowStride + r], left);
+        }
+        Partial best = rows[0];
+        merge_rows<1>(best, rows, top, 0);
+        if constexpr (Shape::kHasDepth) {
+          JAXPOOL_UNROLL_BY(1)
+          for (int d = 1; d < planes; ++d) {
+            Partial deeper[kHeight];
+            reduce_rows<kHeight>(deeper, strip, plane + d, top, left);
+            merge_rows<0>(best, deeper, top, d * kHeight * kWidth);
+          }
+        }
+        const Factor down = Factor::of(divisor * height.divisor(top));
+        reducer.template write<1>(
+            best, [&](int lane) { return down * across[lane % kPixels]; },
+            [&]<class Element>(Element* array, const auto& pack) {
+              place(array, pack.template as<Element>(), strip, row);
+            });
+        JAXPOOL_UNROLL
+        for (int t = 0; t < kCarried; ++t) rows[t] = rows[t + kRowStride];
+      }
     }
   }
 
@@ -103,24 +113,34 @@ struct StripForward : Shape {
   // element is the lowest value, and then that first element is the right answer.
   static JAXPOOL_DEVICE int digit(int tap, int start) { return most(tap + least(start, 0), 0); }
 
-  // Pools kCount rows along the width. All loads come first, so that they are in flight together.
+  // All loads come before any use, so that they are in flight together.
+  template <int kCount>
+  JAXPOOL_DEVICE void fetch_rows(Values (&taps)[kCount][kWidth], const Strip& strip, int plane,
+                                 int top, int left) const {
+    JAXPOOL_UNROLL
+    for (int r = 0; r < kCount; ++r) fetch(taps[r], strip, plane, top + r, left);
+  }
+
+  // Pools a row along the width.
+  JAXPOOL_DEVICE Partial reduce_row(const Values* taps, int left) const {
+    Partial row = reducer.lift(taps[0], uniform(0));
+    JAXPOOL_UNROLL
+    for (int t = 1; t < kWidth; ++t) {
+      reducer.merge(row, reducer.lift(taps[t], [&](int lane) {
+        return lane % kPixels == 0 ? digit(t, left) : t;
+      }));
+    }
+    return row;
+  }
+
   template <int kCount>
   JAXPOOL_DEVICE void reduce_rows(Partial* rows, const Strip& strip, int plane, int top,
                                   int left) const {
     if constexpr (kCount > 0) {
       Values taps[kCount][kWidth];
+      fetch_rows(taps, strip, plane, top, left);
       JAXPOOL_UNROLL
-      for (int r = 0; r < kCount; ++r) fetch(taps[r], strip, plane, top + r, left);
-      JAXPOOL_UNROLL
-      for (int r = 0; r < kCount; ++r) {
-        rows[r] = reducer.lift(taps[r][0], uniform(0));
-        JAXPOOL_UNROLL
-        for (int t = 1; t < kWidth; ++t) {
-          reducer.merge(rows[r], reducer.lift(taps[r][t], [&](int lane) {
-            return lane % kPixels == 0 ? digit(t, left) : t;
-          }));
-        }
-      }
+      for (int r = 0; r < kCount; ++r) rows[r] = reduce_row(taps[r], left);
     }
   }
 
@@ -206,60 +226,108 @@ struct StripBackward : Shape {
     for (int j = 0; j < kWindows; ++j) across[j] = Factor::of(width.divisor(start_of(j)));
 
     float totals[kHeight][kInPixels * kChannels] = {};
-    JAXPOOL_UNROLL_BY(1)
-    for (int row = strip.first_row - (kHeight - 1) / kRowStride; row < strip.end_row; ++row) {
-      const int top = row * kRowStride - height.pad;
-      JAXPOOL_UNROLL_BY(1)
-      for (int o = holders.first; o < holders.first + holders.count; ++o) {
-        if (!is_within(row, height.out)) break;
-        const int out_plane = Shape::kHasDepth ? image * grid.depth.out.value + o : image;
-        const int index = grid.planes.out_index(out_plane, row, first_window) + strip.channel;
-        float values[kWindows][kChannels];
-        int taps[kWindows][kChannels];  // the winners, counted from each window's corner
-        const int deep = Shape::kHasDepth ? grid.depth.divisor(o) : 1;
-        const Factor down = Factor::of(operands.divisor * (deep * height.divisor(top)));
-        fetch(operands.source, index, first_window, [&](int j, int c, auto bits) {
-          values[j][c] = T::widen(bits);
-          if constexpr (kSpreads<op>) values[j][c] = (down * across[j]).divide(values[j][c]);
-        });
-        if constexpr (kScatters<op>) {
-          const int digit = Shape::kHasDepth ? grid.depth.digit(o, d) : 0;
-          const int skipped = (most(-top, 0) - digit * kHeight) * kWidth;
-          const auto* offsets = static_cast<const uint8_t*>(operands.offsets.data);
-          fetch(offsets, index, first_window, [&](int j, int c, int offset) {
-            taps[j][c] = offset + skipped + most(-start_of(j), 0);
-          });
+    // Adds the row of windows at `top`, in plane `o` of the output.
+    const auto add = [&](const Cotangents& cotangents, int top, int o) {
+      const int deep = Shape::kHasDepth ? grid.depth.divisor(o) : 1;
+      const Factor down = Factor::of(operands.divisor * (deep * grid.planes.height.divisor(top)));
+      const int digit = Shape::kHasDepth ? grid.depth.digit(o, d) : 0;
+      const int skipped = (most(-top, 0) - digit * kHeight) * kWidth;
+      float values[kWindows][kChannels];
+      int taps[kWindows][kChannels];  // the winners, counted from each window's corner
+      JAXPOOL_UNROLL
+      for (int j = 0; j < kWindows; ++j) {
+        JAXPOOL_UNROLL
+        for (int c = 0; c < kChannels; ++c) {
+          values[j][c] = T::widen(element(cotangents.values, j, c));
+          if constexpr (kScatters<op>) {
+            taps[j][c] = element(cotangents.offsets, j, c) + skipped + most(-start_of(j), 0);
+          } else {
+            values[j][c] = (down * across[j]).divide(values[j][c]);
+          }
         }
-        collect(totals, values, taps);
+      }
+      collect(totals, values, taps);
+    };
+
+    JAXPOOL_UNROLL_BY(1)
+    for (int row = strip.first_row - (kHeight - 1) / kRowStride; row < strip.end_row;) {
+      [[maybe_unused]] Cotangents ahead[Shape::kRowsInFlight];
+      if constexpr (!Shape::kHasDepth) {
+        JAXPOOL_UNROLL
+        for (int step = 0; step < Shape::kRowsInFlight; ++step) {
+          ahead[step] = fetch(strip, image, row + step, first_window);
+        }
       }
       JAXPOOL_UNROLL
-      for (int t = 0; t < kHeight; ++t) {
-        if (t < kRowStride && row >= strip.first_row && is_within(top + t, height.size)) {
-          place(totals[t], strip, top + t);
+      for (int step = 0; step < Shape::kRowsInFlight; ++step, ++row) {
+        if (step > 0 && row == strip.end_row) break;
+        const int top = row * kRowStride - height.pad;
+        if constexpr (Shape::kHasDepth) {
+          JAXPOOL_UNROLL_BY(1)
+          for (int o = holders.first; o < holders.first + holders.count; ++o) {
+            add(fetch(strip, image * grid.depth.out.value + o, row, first_window), top, o);
+          }
+        } else {
+          add(ahead[step], top, 0);
         }
         JAXPOOL_UNROLL
-        for (int i = 0; i < kInPixels * kChannels; ++i) {
-          totals[t][i] = t + kRowStride < kHeight ? totals[t + kRowStride][i] : 0.0f;
+        for (int t = 0; t < kHeight; ++t) {
+          if (t < kRowStride && row >= strip.first_row && is_within(top + t, height.size)) {
+            place(totals[t], strip, top + t);
+          }
+          JAXPOOL_UNROLL
+          for (int i = 0; i < kInPixels * kChannels; ++i) {
+            totals[t][i] = t + kRowStride < kHeight ? totals[t + kRowStride][i] : 0.0f;
+          }
         }
       }
     }
   }
 
  private:
-  // Calls use(window, channel, element), with 0 for windows that do not exist.
-  template <class Element, class Use>
-  JAXPOOL_DEVICE void fetch(const Element* array, int index, int first_window, Use use) const {
-    const bool has_body = Shape::kAlongRow && !grid.is_ragged;
-    const auto body = load_or<kPixels>(Element{0}, has_body, array, index + kBefore);
-    JAXPOOL_UNROLL
-    for (int j = 0; j < kWindows; ++j) {
-      const bool is_in_body = has_body && j >= kBefore && j < kBefore + kPixels;
-      const bool exists = !is_in_body && is_within(first_window + j, grid.planes.width.out);
-      const int step = Shape::kAlongRow ? 1 : grid.planes.inner;
-      const auto pack = load_or<kChannels>(Element{0}, exists, array, index + j * step);
+  // What an array holds for a thread's windows in one row, with 0 for those that do not exist. Its
+  // own windows come in one `body`, if they are neighbours in memory and the row is not ragged.
+  template <class Element>
+  struct Row {
+    Pack<Element, kPixels> body;
+    Pack<Element, kChannels> windows[kWindows];
+  };
+
+  struct Cotangents {
+    Row<typename T::Bits> values;
+    Row<uint8_t> offsets;
+  };
+
+  JAXPOOL_DEVICE bool is_in_body(int j) const {
+    return Shape::kAlongRow && !grid.is_ragged && j >= kBefore && j < kBefore + kPixels;
+  }
+
+  template <class Element>
+  JAXPOOL_DEVICE Element element(const Row<Element>& row, int j, int c) const {
+    return is_in_body(j) ? row.body[j - kBefore] : row.windows[j][c];
+  }
+
+  // Only loads, so that they are all in flight together.
+  JAXPOOL_DEVICE Cotangents fetch(const Strip& strip, int plane, int row, int first_window) const {
+    const bool has_row = is_within(row, least(grid.planes.height.out, strip.end_row));
+    const int index = grid.planes.out_index(plane, row, first_window) + strip.channel;
+    const int pitch = Shape::kAlongRow ? 1 : grid.planes.inner;
+    const auto fetch_row = [&]<class Element>(const Element* array, Row<Element>& into) {
+      into.body =
+          load_or<kPixels>(Element{0}, has_row && is_in_body(kBefore), array, index + kBefore);
       JAXPOOL_UNROLL
-      for (int c = 0; c < kChannels; ++c) use(j, c, is_in_body ? body[j - kBefore] : pack[c]);
+      for (int j = 0; j < kWindows; ++j) {
+        const bool exists = has_row && is_within(first_window + j, grid.planes.width.out);
+        into.windows[j] =
+            load_or<kChannels>(Element{0}, exists && !is_in_body(j), array, index + j * pitch);
+      }
+    };
+    Cotangents cotangents{};
+    fetch_row(operands.source, cotangents.values);
+    if constexpr (kScatters<op>) {
+      fetch_row(static_cast<const uint8_t*>(operands.offsets.data), cotangents.offsets);
     }
+    return cotangents;
   }
 
   static JAXPOOL_DEVICE void collect(float (&totals)[kHeight][kInPixels * kChannels],
@@ -327,7 +395,8 @@ void launch(Device& device, const Problem& problem, const StripPlan& plan, const
     constexpr StripShape shape = kStripShapes[kShape];
     if constexpr (shape.exists_for(T::kDType)) {
       using Shape = FixedShape<shape.window, shape.stride, shape.rank, shape.channels(T::kDType),
-                               shape.pixels(T::kDType), shape.pad>;
+                               shape.pixels(T::kDType), shape.pad, shape.is_along_row(),
+                               shape.rows_in_flight(T::kDType)>;
       if (plan.shape == kShape) return launch_strips<op, T, Shape>(device, problem, plan);
     }
     launch<op, T, kShape + 1>(device, problem, plan, context);

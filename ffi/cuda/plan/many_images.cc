@@ -16,7 +16,9 @@ std::optional<WholeImagesPlan> plan_whole_images(const Problem& problem, const C
       kMaxWholeImagesBytes / (geometry.in_pixels() * geometry.inner * kVectorBytes);
   const int64_t fair = ceil_div(geometry.outer / lanes, card.multiprocessors);
   const int64_t packs = std::min({fitting, fair, greater(1, kBlockThreads / results)});
-  if (packs * results < kBlockThreads / 4) return {};
+  const int64_t min_windows =
+      pools_whole_rows(geometry) ? kMinWholeImagesGlobalWindows : kMinWholeImagesWindows;
+  if (packs * results < min_windows) return {};
   const int64_t rounds = ceil_div(packs * results, kBlockThreads);
   const int64_t warps = ceil_div(packs * results, rounds * kWarp);
   return WholeImagesPlan{int(packs * lanes), int(greater(warps * kWarp, kBlockThreads / 2))};
@@ -34,7 +36,7 @@ std::optional<TwoByTwoPlan> plan_two_by_two(const Problem& problem, const Card& 
       !std::ranges::all_of(geometry.axes, has_two_holders)) {
     return {};
   }
-  return TwoByTwoPlan{int(images)};
+  return TwoByTwoPlan{int(images - images % kMinImagesPerThread)};
 }
 
 }  // namespace jaxpool::gpu

@@ -112,14 +112,15 @@ Plan plan_forward(Plan plan, const Problem& problem, int64_t all_images, const C
                              plan_block_reduce(problem, Lanes::kRow, card, max_scratch_bytes));
   }
   const Lanes lanes = choose_lanes(problem);
-  const auto shared =
-      plan_block_reduce(problem, is_tuned ? lanes : Lanes::kOne, card, max_scratch_bytes);
-  if (shared.group_threads() >= (is_tuned ? kMinGroupThreads : kMinUntunedGroupThreads)) {
-    return with_block_reduce(plan, problem, shared);
-  }
   const bool can_copy = lanes == Lanes::kImages && all_images == problem.geometry.outer &&
                         is_aligned(problem.source, kVectorBytes);
   const auto copied = can_copy ? plan_whole_images(problem, card) : std::nullopt;
+  const auto shared =
+      plan_block_reduce(problem, is_tuned ? lanes : Lanes::kOne, card, max_scratch_bytes);
+  if (shared.group_threads() >= (is_tuned ? kMinGroupThreads : kMinUntunedGroupThreads) &&
+      !(copied && pools_whole_rows(problem.geometry))) {
+    return with_block_reduce(plan, problem, shared);
+  }
   plan.kernel = copied ? KernelPlan{*copied} : DirectPlan{lanes};
   return plan;
 }

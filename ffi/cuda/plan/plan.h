@@ -17,6 +17,7 @@ enum class Lanes : uint8_t {
   kImages,    // the same element of several images: an access each, but one index computation
   kRow,       // neighbouring pixels, where there is one channel: one vector access
   kHalfRow,   // the same with half a vector, for rows that hold no whole number of them
+  kPair,      // the same with two pixels
 };
 
 // Any geometry: a thread visits every tap of one window, or every window of one element.
@@ -32,7 +33,7 @@ struct DisjointPlan {
 // The gradient of global pooling, where the channels fill no vector.
 struct GlobalPlan {};
 
-// Strided windows over small images, which a block first copies to shared memory.
+// Strided or global windows over small images, which a block first copies to shared memory.
 struct WholeImagesPlan {
   int images_per_block, threads;
 };

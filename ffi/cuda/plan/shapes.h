@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "cuda/plan/plan.h"
 
@@ -15,7 +16,9 @@ constexpr int full_lanes(DType dtype) {
 }
 
 constexpr int lane_count(Lanes lanes, DType dtype) {
-  return lanes == Lanes::kOne ? 1 : full_lanes(dtype) / (lanes == Lanes::kHalfRow ? 2 : 1);
+  if (lanes == Lanes::kOne) return 1;
+  if (lanes == Lanes::kPair) return 2;
+  return full_lanes(dtype) / (lanes == Lanes::kHalfRow ? 2 : 1);
 }
 
 // Kernels with several lanes keep offsets in 16 bits.
@@ -160,13 +163,22 @@ struct StripShape {
 
   constexpr int height() const { return rank == 1 ? 1 : window; }
   constexpr int row_stride() const { return rank == 1 ? 1 : stride; }
-  constexpr bool is_along_row() const { return lanes == Lanes::kRow || lanes == Lanes::kHalfRow; }
+  constexpr bool is_along_row() const {
+    return lanes == Lanes::kRow || lanes == Lanes::kHalfRow || lanes == Lanes::kPair;
+  }
   constexpr int channels(DType dtype) const {
     return is_along_row() ? 1 : lane_count(lanes, dtype);
   }
   // A thread's part of an output row.
   constexpr int pixels(DType dtype) const {
     return is_along_row() ? lane_count(lanes, dtype) / stride : 1;
+  }
+  // How many rows of windows a thread loads before it waits for the first.
+  constexpr int rows_in_flight(DType dtype) const {
+    const int bytes =
+        (row_stride() * stride + 1) * channels(dtype) * pixels(dtype) * size_of(dtype);
+    const auto rows = std::bit_floor(unsigned(greater(1, kBytesInFlight / bytes)));
+    return rank == 3 ? 1 : int(lesser(rows, kMaxRowsInFlight));
   }
   constexpr bool exists_for(DType dtype) const {
     return kTunedDTypes.contains(dtype) && (lanes != Lanes::kHalfRow || size_of(dtype) == 2);
@@ -175,12 +187,13 @@ struct StripShape {
 
 // The first that fits is taken.
 inline constexpr StripShape kStripShapes[] = {
-    {2, 2, 3, Lanes::kChannels},   {2, 2, 3, Lanes::kRow},      {2, 2, 3, Lanes::kOne},
-    {3, 2, 2, Lanes::kChannels},   {3, 2, 2, Lanes::kRow},      {3, 2, 2, Lanes::kRow, 1},
-    {3, 2, 2, Lanes::kOne},        {3, 1, 2, Lanes::kChannels}, {3, 1, 2, Lanes::kRow, 1},
-    {3, 1, 2, Lanes::kHalfRow, 1}, {3, 1, 2, Lanes::kOne},      {2, 2, 1, Lanes::kChannels},
-    {2, 2, 1, Lanes::kRow},        {3, 2, 1, Lanes::kChannels}, {3, 2, 1, Lanes::kRow},
-    {3, 2, 1, Lanes::kRow, 1},     {3, 2, 3, Lanes::kChannels}, {3, 2, 3, Lanes::kRow, 1},
+    {2, 2, 3, Lanes::kChannels}, {2, 2, 3, Lanes::kRow},      {2, 2, 2, Lanes::kHalfRow},
+    {2, 2, 2, Lanes::kPair},     {2, 2, 3, Lanes::kOne},      {3, 2, 2, Lanes::kChannels},
+    {3, 2, 2, Lanes::kRow},      {3, 2, 2, Lanes::kRow, 1},   {3, 2, 2, Lanes::kOne},
+    {3, 1, 2, Lanes::kChannels}, {3, 1, 2, Lanes::kRow, 1},   {3, 1, 2, Lanes::kHalfRow, 1},
+    {3, 1, 2, Lanes::kOne},      {2, 2, 1, Lanes::kChannels}, {2, 2, 1, Lanes::kRow},
+    {3, 2, 1, Lanes::kChannels}, {3, 2, 1, Lanes::kRow},      {3, 2, 1, Lanes::kRow, 1},
+    {3, 2, 3, Lanes::kChannels}, {3, 2, 3, Lanes::kRow, 1},
 };
 
 // The threads of a strip kernel, before rows are joined into strips.

@@ -27,7 +27,7 @@ std::optional<StripPlan> plan_strips(const Problem& problem, const Card& card) {
   const Geometry& geometry = problem.geometry;
   const Axis& width = geometry.axes[2];
   // Kernels form the index of a few rows past the end, though they never use it.
-  constexpr int kRowsPastTheEnd = 8;
+  constexpr int kRowsPastTheEnd = 16;
   const int64_t longest_row = greater(width.size, width.out) * geometry.inner;
   if (!std::ranges::all_of(geometry.axes, is_plain) ||
       longest_row > kMaxElements / kRowsPastTheEnd) {
@@ -39,10 +39,11 @@ std::optional<StripPlan> plan_strips(const Problem& problem, const Card& card) {
 
   const StripCounts counts(problem, *shape);
   const bool overlaps = shape->height() > shape->row_stride();
+  const int step = shape->rows_in_flight(problem.dtype);
   const int64_t longest =
       std::clamp<int64_t>(counts.threads(1) / card.threads(), kMinStripRows,
-                          overlaps ? kMaxOverlappingStripRows : kMaxDisjointStripRows);
-  const int length = ceil_div(counts.rows, ceil_div(counts.rows, longest));
+                          overlaps ? kMaxOverlappingStripRows : kMaxDisjointStripRows * step);
+  const int length = ceil_div(counts.rows, ceil_div(counts.rows, longest) * step) * step;
   if (counts.threads(length) > kMaxElements) return {};
   return StripPlan{int(shape - kStripShapes), length};
 }

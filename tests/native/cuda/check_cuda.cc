@@ -62,7 +62,7 @@ void check_every_variant(const std::vector<std::vector<Backend>>& groups) {
       const auto axis = [&](int size) {
         return sliding(size, shape.window, shape.stride, shape.pad, shape.pad);
       };
-      const Axis width = axis(shape.lanes == gpu::Lanes::kHalfRow ? 20 : 16);
+      const Axis width = axis(shape.is_along_row() ? 16 + lane_count(shape.lanes, dtype) : 16);
       const int inner = shape.is_along_row() ? 1 : shape.lanes == gpu::Lanes::kOne ? 3 : 8;
       if (shape.rank == 3) check(2, inner, {sliding(6, 3, 2, 1, 1), axis(4), width});
       check(2, inner, shape.rank == 1 ? std::vector{width} : std::vector{axis(7), width});

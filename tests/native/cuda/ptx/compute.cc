@@ -182,6 +182,20 @@ void define_half(const string& t) {
   define<float>("cvt.rn." + t + ".f32", [](float a) { return narrow(a); });
   define<float, float>("cvt.rn." + t + "x2.f32",
                        [](float a, float b) { return narrow(a) << 16 | narrow(b); });
+  define_by_lane<u32, u32, u32>("fma.rn." + t + "x2", [](u32 a, u32 b, u32 c) {
+    // Rounding twice is exact for the one use, which multiplies by 1 and adds 0.
+    const auto half = [&](int at) {
+      return narrow(std::fma(widen(a >> at), widen(b >> at), widen(c >> at))) << at;
+    };
+    return half(0) | half(16);
+  });
+  define_by_lane<u32, u32>("max.NaN." + t + "x2", [](u32 a, u32 b) {
+    const auto half = [&](int at) {
+      const float x = widen(a >> at), y = widen(b >> at);
+      return narrow(x == y ? (std::signbit(x) ? y : x) : x > y || x != x ? x : y) << at;
+    };
+    return half(0) | half(16);
+  });
   for_comparisons<true>([&]<class Holds>(string name, Holds) {
     define<u32, u32>("set." + name + ".u32." + t + "x2", [](u32 a, u32 b) {
       return Holds{}(widen(a), widen(b)) * 0xffffu |
