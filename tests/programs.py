@@ -142,10 +142,14 @@ def lowered_for(platform, function, *args):
     return jax.jit(function).trace(*args).lower(lowering_platforms=(platform,)).as_text()
 
 
-def on_the_host(function):
+def placed(function, compute_type):
     """`compute_on`, whose signature changed with JAX 0.11."""
     decorate = getattr(compute_on, "compute_on2", compute_on.compute_on)
-    return decorate(function, compute_type="device_host", out_memory_spaces=jax.memory.Space.Device)
+    return decorate(function, compute_type=compute_type, out_memory_spaces=jax.memory.Space.Device)
+
+
+def on_the_host(function):
+    return placed(function, "device_host")
 
 
 def targets(text):

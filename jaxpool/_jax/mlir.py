@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import jax
 import jaxlib.version
+from jax._src import config
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
@@ -48,9 +49,14 @@ def may_be_partitioned(ctx: Context) -> bool:
     return getattr(ctx.module_context.axis_context, "num_devices", None) != 1
 
 
+def compute_type() -> str:
+    """What `compute_on` was given for the operation that is being lowered, or "device"."""
+    return config.compute_on_context_manager.value or "device"
+
+
 def platforms(ctx: Context) -> tuple[str, ...]:
     """Where the operation may run. Only an exported module has more than one."""
-    if getattr(ctx.jaxpr_eqn_ctx, "compute_type", None) == "device_host":  # until JAX 0.12
+    if compute_type() == "device_host":
         return ("cpu",)
     return tuple(ctx.platforms or ctx.module_context.platforms)
 
@@ -74,6 +80,8 @@ def gpu(ctx: Context) -> Any:
 
 def barriers(values: Sequence[ir.Value]) -> list[ir.Value]:
     """One each. XLA logs a warning about a custom call whose results all go into one."""
+    if compute_type().startswith("gpu_stream:") and jax.__version_info__ >= (0, 12):
+        return list(values)  # it cannot compile one there, so only the handlers' checks remain
     return [stablehlo.OptimizationBarrierOp([value]).results[0] for value in values]
 
 

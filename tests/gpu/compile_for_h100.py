@@ -8,10 +8,10 @@ import pathlib
 import jax
 import jax.numpy as jnp
 import numpy as np
-from programs import every_kernel, on_the_host, output_of, start_python
+from jax import lax
+from programs import every_kernel, on_the_host, output_of, placed, start_python
 
 import jaxpool
-from benchmarks.traffic import compile_for
 from jaxpool._backends import extension
 
 ROOT = pathlib.Path(__file__).parents[2]
@@ -56,10 +56,13 @@ def compiled_programs():
     for name, pool in SAME_SHAPED.items():
 
         def update(i, a, pool=pool):
-            return a.at[i].set(pool(a[i]))
+            # XLA writes in place only if it can see the index, which wrapping would hide.
+            plain = {"axis": 0, "allow_negative_indices": False}
+            y = pool(lax.dynamic_index_in_dim(a, i, keepdims=False, **plain))
+            return lax.dynamic_update_index_in_dim(a, y, i, **plain)
 
-        yield f"{name} in place", _compiled(functools.partial(update, 1), STACK)
-        loop = functools.partial(jax.lax.fori_loop, 0, STACK[0], update)
+        yield f"{name} in place", _compiled(lambda a, pool=pool: a.at[1].set(pool(a[1])), STACK)
+        loop = functools.partial(lax.fori_loop, 0, STACK[0], update)
         yield f"{name} in a loop", _compiled(loop, STACK)
 
     def at_byte_4(pool):
@@ -76,12 +79,15 @@ def compiled_programs():
         return unpooled(x), SAME_SHAPED["scratch"](x)
 
     yield "scratch", _compiled(with_scratch, (8, *STACK[2:]))
+    yield "scratch on a stream", _compiled(placed(with_scratch, "gpu_stream:1"), (8, *STACK[2:]))
     yield "scratch on a mesh", _compiled(with_scratch, (8, *STACK[2:]), count=4)
     for backend in "native", "xla":
         yield f"every kernel on {backend}", _compiled(every_kernel(backend), (2, 8, 6, 3))
 
 
 def _compiled(function, shape, count=1):
+    from benchmarks.traffic import compile_for  # which only that other process is sure to find
+
     return compile_for("H100", function, "float32", shape, count=count)
 
 

@@ -52,9 +52,10 @@ def test_a_pool_that_is_offloaded_to_the_host_takes_the_xla_path(programs):
     assert targets(programs["beside the host"]) == {"jaxpool_extremum"}
 
 
-def test_scratch_is_a_result(programs):
+@pytest.mark.parametrize("name", ["scratch", "scratch on a stream"])
+def test_scratch_is_a_result(programs, name):
     elements = 8 * 64 * 64 * 8
-    assert scratch_of(programs["scratch"]) == {"unpool": 4 * elements, "sum": 2 * 4 * elements}
+    assert scratch_of(programs[name]) == {"unpool": 4 * elements, "sum": 2 * 4 * elements}
 
 
 def test_each_card_of_a_mesh_has_all_the_scratch_and_sends_none(programs):
