@@ -6,10 +6,11 @@
 
 namespace jaxpool::gpu {
 
-// kGather copies the element that each offset names, and kLocate reports its pixel.
+// Copies the element that each offset names. An op with no values reports its pixel instead.
 template <Op op, class Bits, class Index>
 struct FollowOffsets {
-  static_assert(op == Op::kGather || op == Op::kLocate);
+  static_assert(!kIsBackward<op>);
+  static constexpr bool kHasValues = operation(op).uses(Content::kValues);
 
   const Bits* source;
   Bits* result;
@@ -30,7 +31,7 @@ struct FollowOffsets {
       exists &= digit < taps.count;
       at[dim] = exists ? taps.first + digit * axis.dilation.value : 0;
     }
-    if constexpr (op == Op::kLocate) {
+    if constexpr (!kHasValues) {
       result[item] = exists ? Bits(windows.in_pixel(0, at[0], at[1], at[2])) : Bits(-1);
     } else {
       const Index pixel = windows.in_pixel(output.image, at[0], at[1], at[2]);
@@ -72,9 +73,10 @@ struct ClaimTargets {
   }
 };
 
+// Moves each element that has won its claim: from x to y, or going backward from y to x.
 template <Op op, class Bits, class Index>
 struct FollowClaims {
-  static_assert(op == Op::kUnpool || op == Op::kPick);
+  static_assert(algebra(op).follows_indices());
 
   const Bits* source;
   Bits* result;
@@ -84,7 +86,7 @@ struct FollowClaims {
   JAXPOOL_DEVICE void operator()(Index item) const {
     const auto target = targets[item];
     const bool is_last = target.exists && read_only(claims + target.index) == target.rank;
-    if constexpr (op == Op::kPick) {
+    if constexpr (!kIsBackward<op>) {
       result[item] = is_last ? read_only(source + target.index) : 0;
     } else if (is_last) {
       result[target.index] = read_only(source + item);
@@ -108,7 +110,7 @@ void launch_indexing(Device& device, const Problem& problem, [[maybe_unused]] vo
         static_cast<const int32_t*>(problem.offsets), Divider<Index>(geometry.inner),
         Divider<Index>(geometry.out_pixels()), Index(geometry.in_pixels())};
     device.clear(claims, geometry.in_elements() * sizeof *claims);
-    if (op == Op::kUnpool) device.clear(result, geometry.in_elements() * sizeof *result);
+    if (kIsBackward<op>) device.clear(result, geometry.in_elements() * sizeof *result);
     device.for_each(items, ClaimTargets<Index>{targets, claims});
     device.for_each(items, FollowClaims<op, Bits, Index>{source, result, targets, claims});
   }

@@ -54,30 +54,25 @@ void launch_moves(Device& device, const Problem& problem, const Launch& context)
   }
 }
 
+// Every row of the table is compiled, so one that has no kernel fails a static_assert.
+template <class T, size_t kRow = 0, class Device>
+void launch_row(Device& device, const Problem& problem, const KernelPlan& plan,
+                const Launch& context) {
+  if constexpr (kRow == std::size(kWindowOps)) {
+    no_kernel();
+  } else if (size_t(problem.op) != kRow) {
+    launch_row<T, kRow + 1>(device, problem, plan, context);
+  } else if constexpr (algebra(Op(kRow)).merge == Merge::kMove) {
+    launch_moves<Op(kRow), T>(device, problem, context);
+  } else {
+    launch_pooling<Op(kRow), T>(device, problem, plan, context);
+  }
+}
+
 template <class T, class Device>
 void launch_as(Device& device, const Problem& problem, const KernelPlan& plan,
                const Launch& context) {
-  switch (problem.op) {
-    case Op::kExtremum:
-      return launch_pooling<Op::kExtremum, T>(device, problem, plan, context);
-    case Op::kExtremumOffsets:
-      return launch_pooling<Op::kExtremumOffsets, T>(device, problem, plan, context);
-    case Op::kScatter:
-      return launch_pooling<Op::kScatter, T>(device, problem, plan, context);
-    case Op::kSum:
-      return launch_pooling<Op::kSum, T>(device, problem, plan, context);
-    case Op::kSpread:
-      return launch_pooling<Op::kSpread, T>(device, problem, plan, context);
-    case Op::kGather:
-      return launch_moves<Op::kGather, T>(device, problem, context);
-    case Op::kLocate:
-      return launch_moves<Op::kLocate, T>(device, problem, context);
-    case Op::kUnpool:
-      return launch_moves<Op::kUnpool, T>(device, problem, context);
-    case Op::kPick:
-      return launch_moves<Op::kPick, T>(device, problem, context);
-  }
-  no_kernel();
+  launch_row<T>(device, problem, plan, context);
 }
 
 }  // namespace jaxpool::gpu

@@ -10,8 +10,8 @@
 namespace jaxpool::gpu {
 
 template <RegionOp op, class T>
-using RegionAxisOf = std::conditional_t<op == RegionOp::kAlign || op == RegionOp::kSpread,
-                                        SampledAxis<typename T::Wide>, BinnedAxis>;
+using RegionAxisOf =
+    std::conditional_t<algebra(op).sums(), SampledAxis<typename T::Wide>, BinnedAxis>;
 
 // One thread's channels: packs of N, between which lie those of its neighbours.
 template <class T, int N>
@@ -96,7 +96,9 @@ class RegionChannels {
 // A block has threads of one box only.
 template <RegionOp op, class T, int N>
 struct RegionForward {
-  static_assert(op == RegionOp::kAlign || op == RegionOp::kMaximum || op == RegionOp::kGather);
+  static constexpr bool kSums = algebra(op).sums(), kCompares = algebra(op).compares();
+  static constexpr bool kMoves = algebra(op).merge == Merge::kMove;
+  static_assert(kSums || kCompares || kMoves);
 
   using Channels = RegionChannels<T, N>;
   using Wide = typename T::Wide;
@@ -130,7 +132,7 @@ struct RegionForward {
     int winners[kLanes];
     JAXPOOL_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) winners[lane] = -1;
-    if constexpr (op == RegionOp::kGather) {
+    if constexpr (kMoves) {
       channels.template read_as<uint32_t>(problem.indices, y, bin,
                                           [&](int lane, int index) { winners[lane] = index; });
     }
@@ -149,9 +151,9 @@ struct RegionForward {
           const int pixel = row * level.size[1] + column;
           channels.read(level.data, x, pixel, [&](int lane, Wide value) {
             Wide& best = results[lane];
-            if constexpr (op == RegionOp::kAlign) {
+            if constexpr (kSums) {
               sums[lane] += weight * value;
-            } else if constexpr (op == RegionOp::kGather) {
+            } else if constexpr (kMoves) {
               if (winners[lane] == pixel) best = value;
             } else if (winners[lane] < 0 || (!(value <= best) && best == best)) {
               best = value;
@@ -160,13 +162,13 @@ struct RegionForward {
           });
         });
         JAXPOOL_UNROLL
-        for (int lane = 0; op == RegionOp::kAlign && lane < kLanes; ++lane) {
+        for (int lane = 0; kSums && lane < kLanes; ++lane) {
           results[lane] += row_weight * sums[lane];
         }
       });
     }
     channels.write(problem.y, y, bin, results);
-    if constexpr (op == RegionOp::kMaximum) {
+    if constexpr (kCompares) {
       if (problem.indices) channels.write_indices(problem.indices, y, bin, winners);
     }
   }
@@ -175,7 +177,8 @@ struct RegionForward {
 // A block owns a tile of one map. It first marks the boxes that reach the tile.
 template <RegionOp op, class T, int N>
 struct RegionBackward {
-  static_assert(op == RegionOp::kSpread || op == RegionOp::kScatter);
+  static constexpr bool kSums = algebra(op).sums();
+  static_assert(kSums || (algebra(op).adds() && algebra(op).follows_indices()));
 
   using Channels = RegionChannels<T, N>;
   using Wide = typename T::Wide;
@@ -263,7 +266,7 @@ struct RegionBackward {
         const Wide weight = row_weight * across.weight(j, column);
         if (weight == 0) continue;
         const int64_t bin = int64_t{i} * problem.out[1] + j;
-        if constexpr (op == RegionOp::kSpread) {
+        if constexpr (kSums) {
           channels.read(problem.y, y, bin, [&](int lane, Wide dy) { totals[lane] += weight * dy; });
         } else {
           const int pixel = row * problem.levels[0].size[1] + column;
@@ -329,24 +332,24 @@ void launch_regions(Device& device, const RegionProblem& problem) {
   }
 }
 
+// Every row of the table is compiled, so one that has no kernel fails a static_assert.
+template <class T, size_t kRow = 0, class Device>
+void launch_region_row(Device& device, const RegionProblem& problem) {
+  if constexpr (kRow == std::size(kRegionOps) || std::is_same_v<T, Indexing>) {
+    no_kernel();
+  } else if (size_t(problem.op) != kRow) {
+    launch_region_row<T, kRow + 1>(device, problem);
+  } else {
+    // Maxima have one kernel, which writes indices if the call has an array for them.
+    constexpr RegionOp op =
+        algebra(RegionOp(kRow)).compares() ? RegionOp::kMaximum : RegionOp(kRow);
+    launch_regions<op, T>(device, problem);
+  }
+}
+
 template <class T, class Device>
 void launch_regions_as(Device& device, const RegionProblem& problem) {
-  if constexpr (!std::is_same_v<T, Indexing>) {
-    switch (problem.op) {
-      case RegionOp::kAlign:
-        return launch_regions<RegionOp::kAlign, T>(device, problem);
-      case RegionOp::kSpread:
-        return launch_regions<RegionOp::kSpread, T>(device, problem);
-      case RegionOp::kMaximum:
-      case RegionOp::kMaximumIndices:
-        return launch_regions<RegionOp::kMaximum, T>(device, problem);
-      case RegionOp::kGather:
-        return launch_regions<RegionOp::kGather, T>(device, problem);
-      case RegionOp::kScatter:
-        return launch_regions<RegionOp::kScatter, T>(device, problem);
-    }
-  }
-  no_kernel();
+  launch_region_row<T>(device, problem);
 }
 
 }  // namespace jaxpool::gpu
