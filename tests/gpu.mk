@@ -1,5 +1,5 @@
 # The CUDA checks. docs/gpu-checks.md says what each stage shows.
-.PHONY: cuda-check cuda-module cuda-kernels cuda-test cuda-oldest cuda-sectors cuda-ceilings
+.PHONY: cuda-check cuda-module cuda-kernels cuda-test cuda-oldest cuda-ceilings
 .PHONY: gpu-check gpu-install gpu-verify gpu-train gpu-bench gpu-test gpu-sanitize
 
 # What runs on a card, and on its stand-in.
@@ -12,10 +12,11 @@ ON_KERNELS = JAXPOOL_TEST_BACKENDS=native JAXPOOL_TEST_NO_SKIPS=1
 NVIDIA = build/cuda-tools/nvidia
 CUDA_MODULE = build/cuda-module/jaxpool/_cuda*.so
 NVCC ?= nvcc
+BF16_KERNELS = -std=c++20 --expt-relaxed-constexpr -Iffi -DJAXPOOL_FORMAT=BF16 ffi/cuda/launch.cu
 
 $(NVIDIA): | $(VENV)/tools
 	$(VENV)/bin/pip install --quiet --no-deps --target $(@D) 'nvidia-cudnn-cu13>=9,<10' \
-		nvidia-cuda-{runtime,crt,cccl}==13.0.\* nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
+		nvidia-{cuda-{nvcc,runtime,crt,cccl},nvvm}==13.0.\* nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
 $(NVIDIA): SHELL = bash
 
 # As a user's pip does it, in isolation and fetching nvcc if there is none, but for this module only.
@@ -33,6 +34,11 @@ build/cuda-ptx: build/cuda-module/built | $(NVIDIA)
 	rm -rf $@ && mkdir $@
 	cd $@ && $(abspath $(NVIDIA))/cu13/bin/cuobjdump --extract-ptx all $(CURDIR)/$(CUDA_MODULE) >/dev/null
 
+# sm_80 to sm_89 compare bfloat16 in a way of their own.
+build/cuda-ptx-sm80/BF16.ptx: $(NATIVE_SOURCES) | $(NVIDIA)
+	@mkdir -p $(@D)
+	$(NVIDIA)/cu13/bin/nvcc $(BF16_KERNELS) -arch=compute_80 -ptx -o $@
+
 # $(call build_for_host, targets)
 build_for_host = export PATH="$(abspath $(VENV))/bin:$$PATH" \
 	&& cmake -S tests/native/cuda -B build/cuda-host -G Ninja -DNVIDIA_DIR=$(abspath $(NVIDIA)) \
@@ -41,15 +47,13 @@ build_for_host = export PATH="$(abspath $(VENV))/bin:$$PATH" \
 
 # PTX may name a folder of other .ptx files, such as an older card's, whose kernels then run instead.
 INTERPRETED = JAXPOOL_TEST_PTX=$(abspath build/cuda-ptx)$(if $(PTX),:$(abspath $(PTX)))
+CHECK_KERNELS = build/cuda-host/check_cuda $(or $(CASES),150) $(SEED)
 
-cuda-kernels: build/cuda-ptx
+cuda-kernels: build/cuda-ptx build/cuda-ptx-sm80/BF16.ptx
 	$(call build_for_host,check_cuda check_cudnn)
-	$(INTERPRETED) build/cuda-host/check_cuda $(or $(CASES),150) $(SEED)
+	$(INTERPRETED):build/cuda-ptx-sm80 $(CHECK_KERNELS) & \
+	$(INTERPRETED) $(CHECK_KERNELS); status=$$?; wait $$! && exit $$status
 	build/cuda-host/check_cudnn
-
-cuda-sectors: build/cuda-ptx
-	$(call build_for_host,count_sectors)
-	$(INTERPRETED) build/cuda-host/count_sectors
 
 cuda-test: $(VENV)/installed-test build/cuda-ptx
 	$(call build_for_host,_cuda xla_bridge)
@@ -63,8 +67,7 @@ cuda-check: $(VENV)/installed-test build/xla-cuda cuda-module cuda-kernels cuda-
 # bfloat16 on the oldest card is where toolkits differ. NVCC names the compiler to try.
 cuda-oldest:
 	@mkdir -p build
-	$(NVCC) -std=c++20 --expt-relaxed-constexpr -arch=sm_75 -cubin -Iffi -DJAXPOOL_FORMAT=BF16 \
-		ffi/cuda/launch.cu -o build/oldest.cubin
+	$(NVCC) $(BF16_KERNELS) -arch=sm_75 -cubin -o build/oldest.cubin
 	$(NVCC) -std=c++20 -arch=sm_75 -c -Iffi ffi/cuda/device.cu -o build/oldest.o
 
 cuda-ceilings: $(VENV)/installed build/cuda-module/built $(NVIDIA)

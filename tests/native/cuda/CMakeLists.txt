@@ -54,10 +54,8 @@ list(FILTER kernel_objects INCLUDE REGEX "\\.cu\\.o$")
 add_library(interpreted_gpu STATIC interpreted_gpu.cc ${kernel_objects})
 target_link_libraries(interpreted_gpu PUBLIC jaxpool_cuda_plan ptx)
 
-foreach(program check_cuda count_sectors)
-  add_executable(${program} ${program}.cc)
-  target_link_libraries(${program} PRIVATE interpreted_gpu)
-endforeach()
+add_executable(check_cuda check_cuda.cc)
+target_link_libraries(check_cuda PRIVATE interpreted_gpu)
 target_compile_options(check_cuda PRIVATE -O1)
 
 file(CONFIGURE OUTPUT old_cudnn.cc CONTENT "extern \"C\" unsigned long cudnnGetVersion() { return 8907; }")
@@ -68,5 +66,7 @@ target_compile_definitions(check_cudnn PRIVATE OLD_CUDNN="$<TARGET_FILE:old_cudn
 target_link_options(check_cudnn PRIVATE LINKER:--no-as-needed)
 target_link_libraries(check_cudnn PRIVATE jaxpool_common cudnn sanitized)
 
+# Python cannot load the sanitized planners, so the ceiling report takes the module's.
 nanobind_add_module(cuda_launches NB_SUPPRESS_WARNINGS NOMINSIZE ../../../benchmarks/ceilings/launches.cc)
-target_link_libraries(cuda_launches PRIVATE jaxpool_cuda_plan)
+target_link_libraries(cuda_launches PRIVATE ${MODULE_BUILD}/ffi/cuda/plan/libjaxpool_cuda_plan.a
+                      ${MODULE_BUILD}/ffi/common/libjaxpool_common.a)

@@ -1,4 +1,5 @@
 // The compiled CUDA kernels and their planners, against the reference: check_cuda [cases] [seed].
+#include "call_arrays.h"
 #include "cuda/plan/shapes.h"
 #include "interpreted_gpu.h"
 #include "ptx/runtime.h"
@@ -19,10 +20,27 @@ gpu::Card limited(gpu::Card card, int64_t max_elements) {
 
 Backend interpreted(gpu::Card card, int64_t max_scratch_bytes, bool goes_backwards) {
   return [=](const Problem& problem) {
-    const bool takes_indices = problem.op == Op::kUnpool || problem.op == Op::kPick;
+    const bool takes_indices = problem.algebra().follows_indices();
     InterpretedGpu{card, goes_backwards}.run(
         problem, make_plan(problem, card, takes_indices ? kAnyScratch : max_scratch_bytes));
   };
+}
+
+template <class Call>
+using Groups = std::vector<std::vector<std::function<void(const Call&)>>>;
+
+// Adds runs at odd addresses. Each of the first three arrays is moved alone, or a plan that checked
+// only one of them would pass. Then all three move by half a vector, which narrower packs can use,
+// and any others by one element.
+template <class Call>
+Groups<Call> with_odd_addresses(Groups<Call> groups) {
+  const auto backend = groups[0][0];
+  for (const int odd : {0, 1, 2}) {
+    groups.push_back({skewed(backend, [=](int array, DType) { return int(array == odd); })});
+  }
+  groups.push_back({skewed(
+      backend, [](int array, DType dtype) { return array > 2 ? 1 : gpu::full_lanes(dtype) / 2; })});
+  return groups;
 }
 
 // Chance alone would miss some of the kernels.
@@ -97,8 +115,8 @@ void check_scans(const std::vector<std::vector<Backend>>& groups) {
 // Some kernels wait until an array is much larger than the card, so here the card is tiny.
 void check_kernels_for_large_arrays() {
   const gpu::Card card{1, gpu::kWarp, 64 << 10, 64 << 10};
-  const std::vector<std::vector<Backend>> groups = {
-      {interpreted(card, kAnyScratch, false), interpreted(card, kAnyScratch, true)}};
+  const auto groups = with_odd_addresses<Problem>(
+      {{interpreted(card, kAnyScratch, false), interpreted(card, kAnyScratch, true)}});
   Random random(2);
   const auto strided = [&] {
     const int64_t size = between(random, 9, 17), stride = between(random, 2, 4);
@@ -190,12 +208,13 @@ int main(int argc, char** argv) {
       both_orders,
       {interpreted(limited(kT4, 3000), 0, false)},
       {interpreted(limited(kH100, 4), kAnyScratch, true)}};
-  check_every_variant(groups);
-  check_scans({both_orders});
+  check_every_variant(with_odd_addresses(groups));
+  check_scans({both_orders, with_odd_addresses(groups).back()});
   check_kernels_for_large_arrays();
   check_cases(argc, argv, groups);
-  check_regions(argc > 2 ? std::atoi(argv[2]) : 0,
-                {{interpreted_regions(false), interpreted_regions(true)}});
+  check_regions(
+      argc > 2 ? std::atoi(argv[2]) : 0,
+      with_odd_addresses<RegionProblem>({{interpreted_regions(false), interpreted_regions(true)}}));
 
   size_t run = 0;
   const std::map<std::string, bool> kernels = ptx::kernels_run();

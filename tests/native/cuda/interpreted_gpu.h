@@ -4,15 +4,13 @@
 
 #include "common/regions.h"
 #include "cuda/plan/plan.h"
-#include "ptx/traffic.h"
 
 namespace jaxpool::test {
 
 struct InterpretedGpu {
   gpu::Card card = gpu::nominal_card(90);
-  bool goes_backwards = false;      // a result that depends on the order of threads is a race
-  bool only_admits = false;         // for arrays too large to make
-  ptx::Traffic* traffic = nullptr;  // to count in
+  bool goes_backwards = false;  // a result that depends on the order of threads is a race
+  bool only_admits = false;     // for arrays too large to make
 
   void run(const Problem& problem, const gpu::Plan& plan) const;
   void run(const RegionProblem& problem) const;

@@ -35,10 +35,9 @@ bool is_uniform(const Register& addresses, Mask mask) {
 }  // namespace
 
 Spaces::Spaces(const Kernel& kernel, int threads, int shared_bytes, void** arguments,
-               GlobalMemory& global, Traffic* traffic)
+               GlobalMemory& global)
     : threads_(threads),
       global_(global),
-      traffic_(traffic),
       parameter_bytes_(kernel.parameter_bytes),
       shared_bytes_(shared_bytes),
       local_bytes_(threads * kernel.local_bytes),
@@ -101,7 +100,6 @@ void Spaces::load(Warp& warp, const Instruction& in, Mask mask) {
 
 void Spaces::store(const Warp& warp, const Instruction& in, Mask mask) {
   const Register addresses = warp.resolve(in.address, mask, in.bytes());
-  count(in.space, true, addresses, mask, in.bytes());
   const Mask defined = warp.with_defined_operands(in);
   for_lanes(mask, [&](int lane) {
     const int thread = warp.first_thread + lane;
@@ -120,7 +118,6 @@ void Spaces::store(const Warp& warp, const Instruction& in, Mask mask) {
 
 void Spaces::atomic_max(Warp& warp, const Instruction& in, Mask mask) {
   const Register addresses = warp.resolve(in.address, mask, in.bytes());
-  count(in.space, true, addresses, mask, in.bytes());
   const Clock& now = global_.clock;
   for_lanes(mask, [&](int lane) {
     const Place place = global_.at(addresses.lanes[lane], in.bytes());
@@ -134,8 +131,6 @@ void Spaces::atomic_max(Warp& warp, const Instruction& in, Mask mask) {
 void Spaces::start_copy(const Warp& warp, const Instruction& in, Mask mask) {
   const Register destinations = warp.resolve(in.address, mask, in.bytes());
   const Register sources = warp.resolve(in.copy_source, mask, in.bytes());
-  count(Space::kShared, true, destinations, mask, in.bytes());
-  count(Space::kGlobal, false, sources, mask, in.bytes());
   for_lanes(mask, [&](int lane) {
     const int thread = warp.first_thread + lane;
     const Place source = global_.at(sources.lanes[lane], in.bytes());
@@ -158,14 +153,6 @@ void Spaces::advance_copies(const Instruction& in, int thread) {
     copy->destination.set_writer(block_clock_.thread(thread));
   }
   copies.erase(copies.begin(), copy);
-}
-
-void Spaces::count(Space space, bool is_store, const Register& addresses, Mask mask,
-                   int bytes) const {
-  if (!traffic_) return;
-  if (space == Space::kShared) traffic_->shared.add(addresses, mask, bytes);
-  if (space == Space::kGlobal)
-    (is_store ? traffic_->stores : traffic_->loads).add(addresses, mask, bytes);
 }
 
 Place Spaces::at(Space space, uint64_t address, int bytes, int thread) {

@@ -2,16 +2,14 @@
 #pragma once
 
 #include "ptx/memory.h"
-#include "ptx/traffic.h"
 #include "ptx/warp.h"
 
 namespace ptx {
 
 class Spaces {
  public:
-  // `traffic` may be null.
   Spaces(const Kernel& kernel, int threads, int shared_bytes, void** arguments,
-         GlobalMemory& global, Traffic* traffic);
+         GlobalMemory& global);
 
   void begin_block(int block);
   void pass_barrier() { block_clock_.advance(threads_); }
@@ -31,14 +29,12 @@ class Spaces {
   void start_copy(const Warp& warp, const Instruction& in, Mask mask);
   void advance_copies(const Instruction& in, int thread);
 
-  void count(Space space, bool is_store, const Register& addresses, Mask mask, int bytes) const;
   Place at(Space space, uint64_t address, int bytes, int thread);
   const Clock& clock(Space space) const;
   Clock::Accessor accessor(Space space, int thread) const;
 
   const int threads_;
   GlobalMemory& global_;
-  Traffic* const traffic_;
   std::vector<char> parameter_bytes_, shared_bytes_, local_bytes_;
   Array parameters_, shared_;
   std::vector<Array> locals_;              // of each thread

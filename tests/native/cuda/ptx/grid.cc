@@ -41,10 +41,10 @@ class PartedLanes {
 
 class Grid {
  public:
-  Grid(const Kernel& kernel, const Launch& launch, GlobalMemory& memory, Traffic* traffic)
+  Grid(const Kernel& kernel, const Launch& launch, GlobalMemory& memory)
       : kernel_(kernel),
         launch_(launch),
-        spaces_(kernel, launch.threads, launch.shared_bytes, launch.arguments, memory, traffic),
+        spaces_(kernel, launch.threads, launch.shared_bytes, launch.arguments, memory),
         defined_at_start_(kernel.registers) {
     const int warps = (launch.threads + kLanes - 1) / kLanes;
     // With no barrier, each warp ends before the next starts, so they can share their registers.
@@ -139,9 +139,9 @@ class Grid {
 
 }  // namespace
 
-void run_grid(const Kernel& kernel, const Launch& launch, GlobalMemory& memory, Traffic* traffic) {
+void run_grid(const Kernel& kernel, const Launch& launch, GlobalMemory& memory) {
   memory.clock.advance(int64_t{launch.blocks} * launch.threads);
-  Grid grid(kernel, launch, memory, traffic);
+  Grid grid(kernel, launch, memory);
   for (int i = 0; i < launch.blocks; ++i) {
     grid.run_block(launch.goes_backwards ? launch.blocks - 1 - i : i);
   }

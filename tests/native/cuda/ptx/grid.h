@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ptx/memory.h"
-#include "ptx/traffic.h"
 
 namespace ptx {
 
@@ -12,7 +11,6 @@ struct Launch {
   bool goes_backwards;  // through blocks and warps
 };
 
-// `traffic` may be null.
-void run_grid(const Kernel& kernel, const Launch& launch, GlobalMemory& memory, Traffic* traffic);
+void run_grid(const Kernel& kernel, const Launch& launch, GlobalMemory& memory);
 
 }  // namespace ptx

@@ -76,7 +76,7 @@ void launch(Function& function, dim3 grid, dim3 block, void** arguments, size_t 
   function.has_run = true;
   ++stream.launches;
   run_grid(kernel, {int(grid.x), int(block.x), int(shared_bytes), arguments, stream.goes_backwards},
-           stream.memory, stream.traffic);
+           stream.memory);
 }
 
 Stream& stream_of(cudaStream_t stream) {

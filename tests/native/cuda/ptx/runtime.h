@@ -7,7 +7,6 @@
 
 #include "cuda/card.h"
 #include "ptx/memory.h"
-#include "ptx/traffic.h"
 
 namespace ptx {
 
@@ -16,7 +15,6 @@ struct Stream {
   GlobalMemory memory;
   bool goes_backwards = false;  // through blocks and warps
   bool only_admits = false;     // launches are held against the card's limits, but do not run
-  Traffic* traffic = nullptr;   // to count in, which is slow
   int launches = 0;
   std::vector<std::unique_ptr<void, void (*)(void*)>> allocations;
 };
