@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import pathlib
+import textwrap
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ def with_the_cuda_plugin(source):
     path = ":".join(map(str, (plugin, ROOT / "tests")))
     # The checkout comes last, so that an installed wheel is the jaxpool that is tested.
     start = f"import sys; sys.path.append({str(ROOT)!r}); exec(sys.argv[1])"
+    source = textwrap.dedent(source)
     return output_of(start_python(start, source, PYTHONPATH=path, JAX_PLATFORMS="cpu"))
 
 

@@ -38,7 +38,8 @@ def in_each_kind_of_lanes(*axes):
 
 def strips():
     for window, stride in (2, 2), (3, 2), (3, 1):
-        for size, padding, channels in (16, 0, 8), (16, 0, 3), (16, 0, 1), (16, 1, 1), (20, 1, 1):
+        rows = (16, 0, 1), (16, 1, 1), (20, 1, 1), *[(20, 0, 1), (18, 0, 1)] * (window == 2)
+        for size, padding, channels in (16, 0, 8), (16, 0, 3), *rows:
             height, width = (sliding(n, window, stride, padding) for n in (7, size))
             yield 2, (height, width), channels
             yield 2, (width,), channels
@@ -145,7 +146,7 @@ def test_against_the_reference(dtype, family):
 @pytest.mark.parametrize(
     ("shape", "windows"),
     [((8192, 17, 17, 1), ((3, 4), 3)), ((1, 1500, 1500, 1), (5, 1, "SAME"))],
-    ids=["many images", "bands"],
+    ids=["many images", "slices"],
 )
 def test_kernels_that_wait_for_a_full_card(shape, windows, dtype):
     x = tied(*shape, dtype=jnp.dtype(dtype))

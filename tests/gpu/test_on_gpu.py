@@ -131,7 +131,8 @@ LONG_SUMS = {
 @pytest.mark.parametrize("name", LONG_SUMS)
 def test_long_averages_are_within_2e_6(name):
     shape, pool = LONG_SUMS[name]
-    y = jax.jit(lambda: pool(jnp.full(shape, 0.1), backend="native"))()
+    axes = range(1, len(shape) - 1)
+    y = jax.jit(lambda: pool(jnp.full(shape, 0.1), axes=axes, backend="native"))()
     np.testing.assert_allclose(y, 0.1, rtol=2e-6)
 
 
@@ -143,7 +144,7 @@ def test_long_gradients_are_within_2e_6(pool, size, window, rank):
     x = np.zeros((1, *[size] * rank, 1), np.float32)
     middle = (0, *[size // 2] * rank, 0)
     x[middle] = 1
-    y, pull_back = jax.vjp(lambda x: pool(x, window, 1, window - 1, backend="native"), x)
+    y, pull_back = jax.vjp(lambda x: pool(x, (window,) * rank, 1, window - 1, backend="native"), x)
     (gradient,) = pull_back(jnp.full_like(y, 0.1))
     np.testing.assert_allclose(gradient[middle], 0.1 * window**rank, rtol=2e-6)
 

@@ -35,6 +35,16 @@ def test_one_giant_window_is_split_between_blocks():
     assert scratch == 256 * 3 * 4
 
 
+@pytest.mark.parametrize(
+    ("dtype", "width", "pixels"),
+    [("float32", 28, 4), ("float32", 14, 2), ("bfloat16", 28, 4), ("bfloat16", 14, 2)],
+)
+def test_narrow_rows_of_one_channel_still_get_packs(dtype, width, pixels):
+    every = calls.calls_of(dtype, 32 * 512, [Axis.sliding(width, 2, 2, 1, "VALID")] * 2, 1)
+    for op in "extremum", "extremum_offsets", "scatter", "sum", "spread":
+        assert plan(every[op])[0].endswith(f" rows, {pixels} pixels a thread")
+
+
 @pytest.mark.parametrize("compute_capability", [75, 90])
 def test_windows_that_overlap_much_are_never_read_tap_by_tap(compute_capability):
     windows = (1, 1001), (2, 15), (2, 63), (2, 301), (3, 31)

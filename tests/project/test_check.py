@@ -109,8 +109,8 @@ def test_the_cases_reach_every_family_of_cuda_kernels():
             plans += plans_on_a_gpu(lambda x, pool=pool: families.passes(pool, x, pool(x)), shape)
     kernels = "\n".join(re.findall(r"kernel: +(.*)", plans))
     names = "strip", "separable,", "separable in", "separable scatter", "scan", "block reduce"
-    names += r"block reduce.* in \d+ blocks", "staged", "two by two", "disjoint", "global", "direct"
-    names += "indexing", ".*64-bit indices"
+    names += r"block reduce.* in \d+ blocks", "whole images", "two by two", "disjoint", "global"
+    names += "direct", "indexing", ".*64-bit indices"
     assert [name for name in names if not re.search(f"^{name}", kernels, re.MULTILINE)] == []
 
 
