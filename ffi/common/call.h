@@ -29,7 +29,7 @@ struct Attribute {
   bool is_optional = false;  // then the member keeps its default
 };
 template <class Attributes, class T>
-Attribute(const char*, T Attributes::*, auto...) -> Attribute<Attributes, T>;
+Attribute(const char*, T Attributes::*, bool = false) -> Attribute<Attributes, T>;
 
 // These throw std::invalid_argument.
 void require(bool condition, const char* rule);
