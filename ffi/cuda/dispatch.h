@@ -31,6 +31,7 @@ void run(Device& device, const Problem& problem, const Plan& plan, void* scratch
   constexpr void (*kByDType[])(Device&, const Problem&, const KernelPlan&, const Launch&) = {
       launch_as<F64>,    launch_as<F32>, launch_as<BF16>, launch_as<F16>, launch_as<F8E4M3FN>,
       launch_as<F8E5M2>, launch_as<I8>,  launch_as<U8>,   launch_as<I32>};
+  require(size_t(problem.dtype) < std::size(kByDType), "no CUDA kernel takes this dtype");
   const auto launch = std::holds_alternative<IndexingPlan>(plan.kernel)
                           ? launch_as<Indexing, Device>
                           : kByDType[int(problem.dtype)];
