@@ -6,6 +6,16 @@ PYTEST = $(PYTHON) -m pytest -n auto --maxprocesses 4 --dist worksteal
 NATIVE_SOURCES := pyproject.toml CMakeLists.txt $(shell find ffi -type f)
 CXX_FILES = $(filter %.h %.cc %.cu %.cuh,$(shell git ls-files --cached --others --exclude-standard))
 
+# CUDA code takes minutes to compile, so it is left out unless there is a card, or you ask for it.
+ifeq ($(JAXPOOL_CUDA),)
+  HAS_CARD := $(shell nvidia-smi -L 2>/dev/null | grep -m1 ^GPU)
+  WITH_CUDA := $(if $(HAS_CARD),AUTO,OFF)
+  CUDA_REASON := $(if $(HAS_CARD),nvidia-smi lists a card,no NVIDIA card was found)
+else
+  WITH_CUDA := $(JAXPOOL_CUDA)
+  CUDA_REASON := JAXPOOL_CUDA=$(JAXPOOL_CUDA)
+endif
+
 .PHONY: build demo test test-contexts lint bench traffic
 
 build: $(VENV)/installed
@@ -47,19 +57,33 @@ $(VENV)/linters: pyproject.toml | $(VENV)/tools
 # The build tools live here rather than in pip's throwaway environment, so rebuilds are incremental.
 # JAX is bounded as in the extras, or one of them would install a jaxlib older than the build's.
 $(VENV)/tools:
+	@echo "== Making $(VENV), with JAX and the build tools"
 	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet scikit-build-core nanobind cmake ninja 'jax<0.12'
+	$(VENV)/bin/pip install --quiet --no-compile scikit-build-core nanobind cmake ninja 'jax<0.12'
 	touch $@
 
-INSTALL = PATH="$(abspath $(VENV))/bin:$$PATH" pip install --no-build-isolation \
-	--config-settings build-dir=build/$(notdir $(abspath $(VENV))) --editable
+# Most of what is installed is never imported, so bytecode is left to the first import.
+INSTALL = PATH="$(abspath $(VENV))/bin:$$PATH" JAXPOOL_CUDA=$(WITH_CUDA) pip install --no-compile \
+	--no-build-isolation --config-settings build-dir=build/$(notdir $(abspath $(VENV))) --editable
 
-$(VENV)/installed: $(NATIVE_SOURCES) | $(VENV)/tools
-	@echo "Compiling the kernels. The first time takes a few minutes."
-	$(INSTALL) . --quiet
+# A change of the setting makes the build out of date.
+$(VENV)/cuda-%: | $(VENV)/tools
+	@rm -f $(VENV)/cuda-* && touch $@
+
+$(VENV)/installed: $(NATIVE_SOURCES) $(VENV)/cuda-$(WITH_CUDA)
+	@echo "== Compiling the CPU kernels. The first time takes about five minutes of one core, most of"
+	@echo "   it in simd/kernels.cc, which is compiled once for each instruction set."
+ifeq ($(WITH_CUDA),OFF)
+	@echo "== Leaving out the CUDA kernels ($(CUDA_REASON)). JAXPOOL_CUDA=ON builds them."
+else
+	@echo "== Compiling the CUDA kernels too ($(CUDA_REASON)). That needs nvcc, and about four minutes"
+	@echo "   of one core for each GPU generation. JAXPOOL_CUDA=OFF leaves them out."
+endif
+	$(INSTALL) . --no-deps --verbose
 	touch $@
 
 $(VENV)/installed-%: pyproject.toml | $(VENV)/installed
+	@echo "== Installing the packages of the extra '$*'"
 	$(INSTALL) '.[$*]' --quiet
 	touch $@
 
