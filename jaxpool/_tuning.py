@@ -23,6 +23,8 @@ MIN_WIDENED_CALL = 1 << 16
 MIN_ELEMENTS_FOR_STRIPS = 1 << 20
 # The share of an axis that the strips at both of its ends may take together.
 MAX_STRIP_SHARE = 1 / 3
+# The share of a device's block that its ends may take, for them to be pooled apart from it.
+MAX_BORDER_SHARE = 1 / 2
 # Up to here, repeated multiplication is as accurate as `pow`, and faster.
 MAX_MULTIPLIED_EXPONENT = 16
 # Enough for a norm with p = 6. More would cost more than carrying a scale with each sum.

@@ -13,8 +13,9 @@ from jax.typing import ArrayLike
 from jaxpool._api.arguments import Arguments, Options, Sizes, WithIndices, is_sequence
 from jaxpool._backends.choose import Backend
 from jaxpool._core.entry import entry_point
+from jaxpool._core.sharding import placement
 from jaxpool._core.windows import pools
-from jaxpool._geometry import Geometry, Shape, Size, is_static
+from jaxpool._geometry import Axis, Geometry, Shape, Size, is_static
 
 
 class _Options(Options):
@@ -148,13 +149,17 @@ def _fractional_max_pool(
     indices: bool,
     backend: str,
 ) -> Any:
-    results = pools.extremum(
-        x, function="fractional_max_pool", geometry=geometry, backend=backend, indices=indices
-    )
-    for i, (dim, out) in enumerate(zip(geometry.dims, outs, strict=True)):
-        keep = functools.partial(_keep_starts, dim=dim, out=out, samples=samples[..., i])
-        results = jax.tree.map(keep, results)
-    return results
+    def pool(x: jax.Array, samples: jax.Array) -> Any:
+        results = pools.extremum(
+            x, function="fractional_max_pool", geometry=geometry, backend=backend, indices=indices
+        )
+        for i, (dim, out) in enumerate(zip(geometry.dims, outs, strict=True)):
+            keep = functools.partial(_keep_starts, dim=dim, out=out, samples=samples[..., i])
+            results = jax.tree.map(keep, results)
+        return results
+
+    axes = tuple(Axis(axis.size, out) for axis, out in zip(geometry.axes, outs, strict=True))
+    return placement.evenly(pool, Geometry(geometry.dims, axes), x, samples, is_plain=False)
 
 
 def _keep_starts(dense: jax.Array, *, dim: int, out: Size, samples: jax.Array) -> jax.Array:

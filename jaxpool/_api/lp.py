@@ -94,8 +94,7 @@ def _lp_pool(
     p: float,
     is_in_jet: bool,
 ) -> jax.Array:
-    valid = () if mask is None else (mask,)
-    with jax.named_scope(function):
+    def pool(x: jax.Array, *valid: jax.Array) -> jax.Array:
         if jnp.iscomplexobj(x):  # masked first, or a masked NaN would have a gradient
             x = jnp.abs(masks.filled(*placement.with_mask(x, *valid)) if valid else x)
         given, x = x.dtype, pools.promoted(x, jnp.mean)
@@ -109,6 +108,10 @@ def _lp_pool(
             return norm_primitives.norms_of(x, *valid, **params)
         wide = norm_primitives.terms(x, *valid, geometry=geometry)
         return _composed(wide, geometry.padded, backend, p, given, is_in_jet).astype(x.dtype)
+
+    with jax.named_scope(function):
+        arrays = (x,) if mask is None else (x, mask)
+        return placement.evenly(pool, geometry, *arrays, is_plain=False)
 
 
 def _composed(

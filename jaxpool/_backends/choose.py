@@ -71,6 +71,8 @@ def _automatic(site: Site, can_fuse: bool) -> Choice:
         return _xla(site, _OFFLOADED)
     if site.platforms not in (("cpu",), ("cuda",)):
         return _xla(site, f"there are no kernels for {', '.join(site.platforms)}")
+    if obstacle := site.partitioner_obstacle:
+        return _xla(site, f"XLA would gather a kernel's split operands: {obstacle}")
     if obstacle := kernels.obstacle(site.results[0].dtype, site.results[0].shape, site.geometry):
         return _xla(site, f"the native backend {obstacle}")
     if cuda_obstacle := _cuda_obstacle(site):

@@ -1,16 +1,18 @@
 """The facts that a route rests on, gathered while a primitive is lowered."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxpool import _tuning
 from jaxpool._geometry import Geometry
-from jaxpool._jax import mlir, program
+from jaxpool._jax import mlir, partitioner, program
 
 _PRODUCTS = ("stablehlo.convolution", "stablehlo.dot_general")
 # These either do no arithmetic, or leave their result in memory whatever follows them.
@@ -33,9 +35,23 @@ class Product(NamedTuple):
 class Survey(NamedTuple):
     """What the program so far shows of a pool's neighbours. A wrong guess costs only time."""
 
-    is_nested: bool  # in a loop, a branch or an inner `jit`
-    follows_product: Product | None  # the nearest
-    follows_elementwise: bool
+    is_nested: bool = False  # in a loop, a branch or an inner `jit`
+    follows_product: Product | None = None  # the nearest
+    follows_elementwise: bool = False
+
+
+# While one device's share of a pool is lowered: the survey of the whole pool.
+_whole: contextvars.ContextVar[Survey | None] = contextvars.ContextVar("whole", default=None)
+
+
+@contextlib.contextmanager
+def on_one_device(survey: Survey) -> Iterator[None]:
+    """What is lowered in here lies in a function of its own, but ends up where that pool was."""
+    token = _whole.set(survey)
+    try:
+        yield
+    finally:
+        _whole.reset(token)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +86,16 @@ class Site:
 
     @property
     def may_be_partitioned(self) -> bool:
-        return mlir.may_be_partitioned(self.ctx)
+        return mlir.may_be_partitioned(self.ctx) and not (self.is_dry_run and _whole.get())
+
+    @property
+    def device_count(self) -> int:
+        return mlir.device_count(self.ctx)
+
+    @property
+    def partitioner_obstacle(self) -> str | None:
+        """Why XLA must partition it without our help, if it must."""
+        return partitioner.obstacle(self.ctx) if self.may_be_partitioned else None
 
     @functools.cached_property
     def device(self) -> Any:
@@ -86,8 +111,11 @@ class Site:
         makers = upstream(self.values[0])
         all_makers = itertools.chain(makers, *map(upstream, self.values[1:]))
         product = next((op for op in all_makers if op.name in _PRODUCTS), None)
+        outer = _whole.get() or Survey(program.is_nested())
         return Survey(
-            program.is_nested(), product and _describe(product), _starts_elementwise(makers)
+            outer.is_nested,
+            _describe(product) if product else outer.follows_product,
+            _starts_elementwise(makers) or outer.follows_elementwise,
         )
 
 

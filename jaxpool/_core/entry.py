@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from jaxpool._core.sharding import placement
 from jaxpool._jax import tracing
 
 # Each is called before every pool, also where JAX has its trace in a cache.
@@ -20,7 +21,7 @@ def entry_point(*static_argnames: str) -> Callable[[Callable[..., Any]], Callabl
         def enter(*args: Any, **kwargs: Any) -> Any:
             for observer in observers:
                 observer()
-            return jitted(*args, **kwargs)
+            return jitted(*map(placement.with_tangents_alike, args), **kwargs)
 
         return enter
 

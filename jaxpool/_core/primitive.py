@@ -11,9 +11,9 @@ from jax.extend.core import Primitive
 
 from jaxpool._backends import kernels
 from jaxpool._core import lowering
-from jaxpool._core.sharding import placement
+from jaxpool._core.sharding import rules
 from jaxpool._geometry import Geometry
-from jaxpool._jax import meshes, mlir, tracing
+from jaxpool._jax import mlir, tracing
 from jaxpool._jax.tracing import Rule
 
 
@@ -26,7 +26,7 @@ class Pool(Primitive):
     Args:
         shape: From the operands' types to the results'.
         xla: The same result in `lax`. It also gets the `style` to write it in.
-        per_shard: `(primitive, *operands)`, for operands that an `Explicit` mesh splits.
+        per_shard: How it is split among devices. See `sharding/rules.py`.
         with_modes: `(primitive, *operands)`, for a geometry that has padding modes.
         expand: The same result from other primitives, in place of the rules above.
         transformed: The same in the loads and stores of the CPU's kernels, in place of either.
@@ -50,7 +50,7 @@ class Pool(Primitive):
         *,
         shape: Rule,
         xla: Rule | None,
-        per_shard: Rule | None,
+        per_shard: rules.Rule | None,
         with_modes: Rule | None = None,
         expand: Rule | None = None,
         transformed: Rule | None = None,
@@ -72,7 +72,7 @@ class Pool(Primitive):
         self.reads_bytes, self.widened = reads_bytes, widened
         self.def_abstract_eval(shape)
         tracing.register_eager_call(self)
-        jvp = functools.partial(_with_tangents_placed, jvp or functools.partial(_linear_jvp, self))
+        jvp = jvp or functools.partial(_linear_jvp, self)
         tracing.register_derivatives(
             self, jvp, transpose and functools.partial(_transpose, transpose)
         )
@@ -93,15 +93,6 @@ def like_output(x: ShapedArray, *_: ShapedArray, geometry: Geometry, **__: Any) 
 
 def like_input(y: ShapedArray, *_: ShapedArray, geometry: Geometry, **__: Any) -> ShapedArray:
     return y.update(shape=geometry.in_shape(y.shape))
-
-
-def _with_tangents_placed(jvp: Rule, primals: Any, tangents: Any, **params: Any) -> Any:
-    """JAX lets a tangent be split otherwise than its primal, and a primitive's operands may not."""
-    placed = (
-        dx if tracing.is_zero(dx) else placement.like(dx, x)
-        for x, dx in zip(primals, tangents, strict=True)
-    )
-    return jvp(primals, tuple(placed), **params)
 
 
 def _linear_jvp(primitive: Pool, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
@@ -141,9 +132,7 @@ def _batch_windows(
     dim = next((dim for dim in batch_dims if dim is not None), None)
     if dim is not None:
         first, last = geometry.dims[0], geometry.dims[-1]
-        # XLA partitions a kernel call along its leading axes only.
-        may_be_split = any(map(meshes.may_be_split_by_xla, args))
-        dim = 0 if first < dim and (dim <= last or may_be_split) else dim
+        dim = 0 if first < dim <= last else dim
         geometry = geometry.starting_at(first + (dim <= first))
         args = tracing.mapped_at(dim, mapped_axis, args, batch_dims)
     result = primitive.bind(*args, geometry=geometry, **params)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
+import jaxpool
 from jaxpool import _tuning
 from jaxpool._backends import kernels
 from jaxpool._backends.choose import Choice, Runner, choose
-from jaxpool._backends.site import Site
+from jaxpool._backends.site import Site, Survey
 from jaxpool._backends.xla import fences
-from jaxpool._core.sharding import placement
+from jaxpool._core.sharding import placement, rules
 from jaxpool._geometry import Geometry, is_static
 from jaxpool._jax import program
 from jaxpool._jax.tracing import Rule
@@ -41,7 +42,16 @@ class Rewrite(NamedTuple):
     site: Site | None = None  # where to find the operands, if they are not the primitive's own
 
 
-Route: TypeAlias = Kernel | Xla | Rewrite
+class PerDevice(NamedTuple):
+    """The same primitive on each device's blocks, where it then gets a route of its own."""
+
+    use: rules.Use
+    reason: str
+    survey: Survey
+    name: str | None = None  # for the compilation cache, if XLA's compiler is to call back
+
+
+Route: TypeAlias = Kernel | Xla | Rewrite | PerDevice
 
 
 def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, Any]) -> Route:
@@ -52,6 +62,14 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
 
     def chosen(can_fuse: bool) -> Choice:
         return backend if isinstance(backend, Choice) else choose(backend, site, can_fuse)
+
+    is_auto = site.may_be_partitioned and not site.partitioner_obstacle and _has_elements(site)
+    if is_auto or any(map(placement.is_split, site.operands)):
+        rule = primitive.per_shard
+        if primitive.expand and not (rule and (not is_auto or rule.can_split(site.geometry))):
+            return rewrite(primitive.expand, "it is split among devices as the pools it is made of")
+        if rule:
+            return _per_device(primitive, site, backend, params, is_auto)
 
     has_modes = primitive.with_modes and site.geometry and site.geometry.has_modes
     if primitive.widened and _is_too_narrow(site):
@@ -69,9 +87,6 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
     if has_modes:
         form = functools.partial(primitive.with_modes, primitive)
         return rewrite(form, "nothing here applies padding modes as it loads")
-    if primitive.per_shard and any(map(placement.is_split, site.operands)):
-        form = functools.partial(primitive.per_shard, primitive)
-        return rewrite(form, "an Explicit mesh splits it, so each device pools its own part")
 
     choice = chosen(primitive.fuses)
     if choice.first_pooled_axis is not None:
@@ -84,6 +99,30 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
     return Xla(functools.partial(fences.fenced, form, site.geometry, choice.style), choice.reason)
 
 
+def _per_device(
+    primitive: Any, site: Site, backend: str | Choice, params: dict[str, Any], is_auto: bool
+) -> PerDevice:
+    use = rules.Use.of(functools.partial(primitive.bind, backend=backend), params, site)
+    survey = site.survey if backend == "auto" else Survey()
+    x, name = site.operands[0], None
+    if is_auto:
+        shards = dict.fromkeys(range(x.ndim), site.device_count)
+        reason = f"XLA may split it {site.device_count} ways, and a device then receives"
+        # All that the routes on each device will rest on.
+        choice = backend if isinstance(backend, Choice) else choose(backend, site, primitive.fuses)
+        name = repr((jaxpool.__version__, primitive, backend, choice, survey, *use[1:]))
+    else:
+        shards = {d: n for d in range(x.ndim) if (n := placement.shard_count(x.sharding, d)) > 1}
+        reason = "an Explicit mesh splits it, and a device receives"
+    # The words take a plan for every axis, and only `explain` reads them.
+    moved = rules.received(primitive.per_shard, use, shards) if site.is_dry_run else None
+    return PerDevice(use, f"{reason} {moved or 'nothing'}", survey, name)
+
+
+def _has_elements(site: Site) -> bool:
+    return all(x.size for x in (*site.operands, *site.results))
+
+
 def _is_too_narrow(site: Site) -> bool:
     value_bytes, offset_bytes = (x.dtype.itemsize for x in site.results)
     narrowest = 2 if site.platforms == ("cpu",) else 4  # the CPU's kernels widen as they load
@@ -91,11 +130,8 @@ def _is_too_narrow(site: Site) -> bool:
 
 
 def _can_transform(site: Site) -> bool:
-    """Only the CPU's kernels have loads and stores, and those exchange no halos."""
-    assert site.geometry
-    sharding = site.operands[0].sharding
-    is_split = any(placement.mesh_axes(sharding, dim) for dim in site.geometry.dims)
-    return site.platforms == ("cpu",) and not is_split
+    """Only the CPU's kernels have loads and stores."""
+    return site.platforms == ("cpu",)
 
 
 def _before_widening(site: Site, is_plain: bool) -> Site | None:

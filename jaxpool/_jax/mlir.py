@@ -40,13 +40,34 @@ def lower_traced(
         return mlir.lower_fun(function, multiple_results)(ctx, *operands)
 
 
+def without_varying_axes(ctx: Context) -> Context:
+    """For a `shard_map` that does not track them. Its operands would keep those of an outer one,
+    and all that is computed from them would not.
+    """
+    arrays: Sequence[Any] = ctx.avals_in
+    plain = [jax.core.ShapedArray(x.shape, x.dtype, sharding=x.sharding) for x in arrays]
+    return ctx.replace(avals_in=plain)
+
+
 def is_exporting(ctx: Context) -> bool:
     return ctx.module_context.lowering_parameters.for_export
 
 
 def may_be_partitioned(ctx: Context) -> bool:
-    """Whether XLA may split the operation among devices."""
-    return getattr(ctx.module_context.axis_context, "num_devices", None) != 1
+    """Whether XLA may split the operation among devices, in a way that no type shows."""
+    context: Any = ctx.module_context.axis_context
+    arrays: Sequence[Any] = ctx.avals_in
+    mesh = next((x.sharding.mesh for x in arrays if not x.sharding.mesh.empty), None)
+    if hasattr(context, "manual_axes"):  # in a `shard_map`
+        names = mesh.auto_axes if mesh else context.mesh.auto_axes
+        return any(context.mesh.shape[name] > 1 for name in set(names) - context.manual_axes)
+    is_auto = mesh is None or any(mesh.shape[name] > 1 for name in mesh.auto_axes)
+    return is_auto and getattr(context, "num_devices", None) != 1
+
+
+def device_count(ctx: Context) -> int:
+    """Of the whole program, outside any `shard_map`."""
+    return getattr(ctx.module_context.axis_context, "num_devices", 1)
 
 
 def compute_type() -> str:
@@ -112,20 +133,21 @@ def custom_call(
     return jax.ffi.ffi_lowering(target, extra_attributes=partitioning)(ctx, *operands, **attributes)
 
 
+def shardy_factor(number: int) -> str:
+    return "ijklmnopqrstuvwxyz"[number] if number < 18 else f"z_{number - 17}"
+
+
 def _shardy_rule(batch_rank: int, operands: Sequence[Any], results: Sequence[Any]) -> ir.Attribute:
     """The rule for arrays that share their batch axes, and no other. Scratch shares none."""
     batch = operands[0].shape[:batch_rank]
     sizes = list(batch)
 
-    def name(factor: int) -> str:
-        return "ijklmnopqrstuvwxyz"[factor] if factor < 18 else f"z_{factor - 17}"
-
     def factors(aval: Any) -> str:
         shared = batch_rank if aval.shape[:batch_rank] == batch else 0
         own = range(len(sizes), len(sizes) + aval.ndim - shared)
         sizes.extend(aval.shape[shared:])
-        return "[" + ", ".join(map(name, [*range(shared), *own])) + "]"
+        return "[" + ", ".join(map(shardy_factor, [*range(shared), *own])) + "]"
 
     mapping = "->".join(f"({', '.join(map(factors, side))})" for side in (operands, results))
-    listed = ", ".join(f"{name(factor)}={size}" for factor, size in enumerate(sizes))
+    listed = ", ".join(f"{shardy_factor(factor)}={size}" for factor, size in enumerate(sizes))
     return ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{listed}}}, custom>")

@@ -83,6 +83,14 @@ def is_zero(tangent: Any) -> bool:
     return type(tangent) is ad.Zero
 
 
+def tangent_pairs(x: Any) -> Iterator[tuple[jax.Array, jax.Array]]:
+    """Each primal and tangent within `x`, through any nesting of transformations."""
+    if isinstance(x, ad.JVPTracer) and not is_zero(x.tangent):
+        yield x.primal, x.tangent
+    for name in ("primal", "tangent", "val") if isinstance(x, jax.core.Tracer) else ():
+        yield from tangent_pairs(getattr(x, name, None))
+
+
 def zero_tangent(primal: jax.Array) -> Any:
     return ad.Zero(jax.typeof(primal).to_tangent_aval())
 

@@ -84,7 +84,7 @@ def test_windows_within_a_shard_need_no_communication(backend):
     ("size", "options"),
     [
         (8, {"window_shape": 3, "strides": 1, "padding": 1}),
-        (8, {"window_shape": 9, "strides": 1, "padding": "SAME"}),
+        (16, {"window_shape": 11, "strides": 1, "padding": "SAME"}),
         (12, {"window_shape": 5, "strides": 1}),
         (12, {"window_shape": 3, "strides": 2, "padding": [(4, 0)], "ceil_mode": True}),
         (16, {"window_shape": 2, "strides": 3, "padding": [(-2, -2)], "dilation": 2}),
@@ -120,7 +120,7 @@ def test_unpooling_reaches_any_shard(backend):
     compare(backend, {"unpool": unpool}, tied(*indices.shape), TILES)
 
 
-def test_sizes_that_do_not_divide_are_gathered(backend):
+def test_a_result_that_does_not_divide_is_gathered(backend):
     calls = edge_rules(3, 2) | {"unpool": CALLS["unpool"]}
     assert "all-gather" in collectives(compare(backend, calls, tied(2, 12, 6, 3), ROWS))
 

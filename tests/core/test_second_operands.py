@@ -148,7 +148,7 @@ def test_split_pixels_and_channels(calls, second):
 @pytest.mark.cpu
 def test_border_strips_with_a_split_batch(monkeypatch):
     monkeypatch.setattr(_tuning, "MIN_ELEMENTS_FOR_STRIPS", 0)
-    monkeypatch.setattr(route, "_can_stage", lambda _: False)  # as on a GPU
+    monkeypatch.setattr(route, "_can_transform", lambda _: False)  # as on a GPU
     pool = with_derivatives(lambda x: jaxpool.max_pool(x, (3,), 1, "CIRCULAR"))
     x = tied(4, 40, 2)
     for kind in (AxisType.Auto, AxisType.Explicit):

@@ -29,6 +29,7 @@ pytestmark = pytest.mark.cpu
 
 AUTO, EXPLICIT = AxisType.Auto, AxisType.Explicit
 X = tied(4, 8, 6, 4)
+BOXES = np.float32([[[0, 1, 4, 5]]] * 4)
 FEW = {name: CALLS[name] for name in ("avg", "unpool")}
 
 
@@ -174,7 +175,7 @@ def test_split_cotangents_map_over_an_input_that_is_on_no_mesh(backend):
             jaxpool.max_pool(x, 3, 2, 1, backend=backend),
             jaxpool.avg_pool(x, 3, 2, activation="relu", where=X != 1, backend=backend),
             jaxpool.lp_pool(x, 2, 2, backend=backend),
-            jaxpool.roi_max_pool(x, np.float32([[[0, 1, 4, 5]]] * 4), 2, backend=backend),
+            jaxpool.roi_max_pool(x, BOXES, 2, backend=backend),
         ]
 
     def backward(x, factors):
@@ -185,6 +186,41 @@ def test_split_cotangents_map_over_an_input_that_is_on_no_mesh(backend):
     expected = run(backward, X, factors)
     with jax.set_mesh(mesh_of(EXPLICIT)):
         assert_same(jax.jit(backward)(X, jax.device_put(factors, P("a"))), expected, 1e-6)
+
+
+@pytest.mark.parametrize("specs", [(P(), P("a", "b")), (P("a"), P(None, "b"))], ids=str)
+def test_a_tangent_may_be_split_otherwise_than_its_primal(specs):
+    def pools(x):
+        return [
+            jaxpool.global_avg_pool(x),
+            jaxpool.avg_pool(x, 3, 1, "REFLECT", backend="xla"),
+            jaxpool.lp_pool(x, 2, 2),
+            jaxpool.multiscale_roi_align([x], BOXES, 2, spatial_scales=[1]),
+            jax.vmap(lambda x: jaxpool.max_pool(x, (2, 2), backend="xla"))(x),
+            jax.grad(lambda x: jnp.square(jaxpool.global_max_pool(x)).sum())(x),
+        ]
+
+    def tangents(x, dx):
+        return jax.jvp(pools, (x,), (dx,))[1]
+
+    arrays = X, tied(*X.shape, seed=1)
+    expected = run(tangents, *arrays)
+    with jax.set_mesh(mesh_of(EXPLICIT)):
+        assert_same(run(tangents, *map(jax.device_put, arrays, specs)), expected)
+    dx = jax.device_put(arrays[1], NamedSharding(mesh_of(EXPLICIT), specs[1]))
+    assert_same(jax.jvp(jaxpool.global_avg_pool, (X,), (dx,))[1], expected[0])  # and with no mesh
+
+
+@pytest.mark.parametrize("pool", [jaxpool.roi_max_pool, jaxpool.roi_align])
+def test_loops_of_the_xla_path_with_explicit_channels_in_a_shard_map(pool):
+    def crop(x, boxes, backend="xla"):
+        return pool(x, boxes, 2, backend=backend)
+
+    expected = run(with_derivatives(lambda x: crop(x, BOXES, "native")), X)
+    mapped = jax.shard_map(crop, out_specs=P("a"), axis_names={"a"})
+    with jax.set_mesh(mesh_of(EXPLICIT)):
+        x, boxes = map(jax.device_put, (X, BOXES), (P("a", None, None, "b"), P("a")))
+        assert_same(run(with_derivatives(lambda x: mapped(x, boxes)), x), expected, 1e-5)
 
 
 def test_pmap(backend):
@@ -215,18 +251,25 @@ def test_two_processes():
 
         jax.config.update("jax_num_cpu_devices", 2)
         address, process = sys.argv[1], int(sys.argv[2])
-        jax.distributed.initialize(address, 2, process, coordinator_bind_address=address)
+        jax.config.update("jax_cpu_collectives_implementation", "gloo")
+        local = {"coordinator_bind_address": address, "cluster_detection_method": "deactivate"}
+        jax.distributed.initialize(address, 2, process, **local)
         whole = np.random.default_rng(0).integers(0, 4, (2, 8, 5, 3)).astype(np.float32)
-        step = jax.jit(jax.value_and_grad(lambda x: jaxpool.max_pool(x, 3, 1, "SAME").sum()))
+        pool = lambda x: jaxpool.max_pool(x, 3, 1, "CIRCULAR", backend="native")
+        step = jax.jit(jax.value_and_grad(lambda x: jaxpool.global_max_pool(x * pool(x)).sum()))
         total, gradient = jax.device_get(step(whole))
 
         # Each process holds half of the rows, so the halo crosses between them.
-        with jax.set_mesh(jax.make_mesh((2, 2), ("rows", "batch"))):
-            sharding = jax.NamedSharding(jax.sharding.get_mesh(), P("batch", "rows"))
-            results = step(jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__))
-        assert results[0] == total
-        for shard in results[1].addressable_shards:
-            np.testing.assert_array_equal(shard.data, gradient[shard.index])
+        for kind in jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit:
+            mesh = jax.make_mesh((2, 2), ("rows", "batch"), (kind, kind))
+            sharding = jax.NamedSharding(mesh, P("batch", "rows"))
+            x = jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+            with jax.set_mesh(mesh):
+                executable = step.lower(x).compile()
+            results = executable(x)
+            assert results[0] == total and "all-gather" not in executable.as_text()
+            for shard in results[1].addressable_shards:
+                np.testing.assert_array_equal(shard.data, gradient[shard.index])
         print(jax.process_count(), len(results[1].addressable_shards))
     """
     processes = [start_python(source, address, i) for i in range(2)]

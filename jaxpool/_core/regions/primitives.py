@@ -15,8 +15,8 @@ from jax.core import ShapedArray
 from jaxpool._backends import kernels
 from jaxpool._backends.xla import region_align, region_max
 from jaxpool._core.primitive import Pool
-from jaxpool._core.sharding import per_shard, placement
-from jaxpool._jax import tracing
+from jaxpool._core.sharding import rules
+from jaxpool._jax import meshes, tracing
 from jaxpool._regions import Regions
 
 
@@ -68,7 +68,7 @@ def _batch(
     levels, dim = len(regions.sizes), regions.batch_rank
     if primitive not in (spread_p, scatter_p) and all(at is None for at in dims[:levels]):
         by_box = mapped_at(dim, levels)
-        if not placement.mesh_axes(jax.typeof(by_box[-1]).sharding, dim):
+        if not meshes.mesh_axes(jax.typeof(by_box[-1]).sharding, dim):
             merged = (jax.lax.collapse(x, dim, dim + 2) for x in by_box)
             result = primitive.bind(*args[:levels], *merged, regions=regions, **params)
             leading = by_box[-1].shape
@@ -102,7 +102,7 @@ def _maximum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     return y, dy
 
 
-_on_regions = functools.partial(Pool, per_shard=per_shard.alone, batch=_batch, call=_forward_call)
+_on_regions = functools.partial(Pool, per_shard=rules.Boxes(), batch=_batch, call=_forward_call)
 
 # levels..., rectangles, maps -> the mean of each bin's samples
 align_p: Pool = _on_regions(

@@ -4,24 +4,18 @@ Only `Explicit` mesh axes and the varying axes of `shard_map` show in an array's
 """
 
 import math
-from collections.abc import Hashable
 from typing import Any
 
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxpool._geometry import Axis, Geometry, is_static
-from jaxpool._jax import meshes
-
-
-def mesh_axes(sharding: NamedSharding, dim: int) -> tuple[Hashable, ...]:
-    """The mesh axes that split dimension `dim`, major to minor."""
-    names = meshes.partitions(sharding)[dim]
-    return names if isinstance(names, tuple) else () if names is None else (names,)
+from jaxpool._geometry import Geometry, is_static
+from jaxpool._jax import meshes, tracing
+from jaxpool._jax.tracing import Rule
 
 
 def shard_count(sharding: NamedSharding, dim: int) -> int:
-    return math.prod(sharding.mesh.shape[name] for name in mesh_axes(sharding, dim))
+    return math.prod(sharding.mesh.shape[name] for name in meshes.mesh_axes(sharding, dim))
 
 
 def is_split(aval: Any) -> bool:
@@ -35,12 +29,19 @@ def require_summed(function: str, x: jax.Array) -> None:
         )
 
 
-def like(x: jax.Array, model: jax.Array) -> jax.Array:
-    """`x`, split as `model` is."""
-    own, wanted = (jax.typeof(each).sharding for each in (x, model))
-    if meshes.partitions(own) == meshes.partitions(wanted):
-        return x
-    return jax.reshard(x, own.update(spec=wanted.spec) if wanted.mesh.empty else wanted)
+def with_tangents_alike(x: Any) -> Any:
+    """`x`, or a list of arrays, with each tangent that it carries split as its primal is.
+
+    `jvp` lets them differ, but a jitted function is traced as if they did not.
+    """
+    if not isinstance(x, jax.core.Tracer):
+        return list(map(with_tangents_alike, x)) if type(x) is list else x
+    for pair in tracing.tangent_pairs(x):
+        if len({meshes.partitions(jax.typeof(each).sharding) for each in pair}) > 1:
+            split = next(each for each in pair if is_split(jax.typeof(each)))
+            typed: Any = jax.typeof(split) if isinstance(split, jax.core.Tracer) else split
+            return jax.reshard(x, NamedSharding(typed.sharding.mesh, jax.typeof(x).sharding.spec))
+    return x
 
 
 def alike(y: jax.Array, indices: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -65,33 +66,22 @@ def with_mask(x: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
     return meshes.made_varying(x, varying), meshes.made_varying(mask, varying)
 
 
-def divisible(x: jax.Array, geometry: Geometry) -> jax.Array:
-    """`x`, gathered along each pooled axis whose input and output do not both split evenly.
+def evenly(pool: Rule, geometry: Geometry, *arrays: jax.Array, is_plain: bool = True) -> Any:
+    """`pool(*arrays)`, where the first array may be split in a way that its results cannot be.
 
-    Halos know nothing of padding modes, so an axis that has one is gathered too.
+    No type shows an uneven split, and XLA makes one only along an `Auto` axis. So the mesh axis
+    becomes one for this call, and a result that it does not divide is gathered afterwards. Unless
+    the pool `is_plain`, it passes through arrays of other sizes, and any split counts as uneven.
     """
-    sharding = jax.typeof(x).sharding
-    partitions = list(meshes.partitions(sharding))
-    for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
-        shards = shard_count(sharding, dim)
-        is_plain = is_static(*axis.fields) and axis.size and not axis.has_mode
-        if not is_plain or axis.size % shards or axis.out % shards:
-            partitions[dim] = None
-    is_unchanged = tuple(partitions) == meshes.partitions(sharding)
-    return x if is_unchanged else meshes.repartitioned(x, partitions)
-
-
-def two_steps(x: jax.Array, geometry: Geometry) -> tuple[Geometry, Geometry] | None:
-    """Global pooling of a split axis as two pools: within each shard, then over their results."""
-    sharding, axes = jax.typeof(x).sharding, geometry.axes
-    if not all(axis.is_global and is_static(axis.size) for axis in axes):
-        return None
-    # Earlier axes wait for the second step, so that ties still go in row-major order.
-    for i in reversed(range(len(axes))):
-        shards = shard_count(sharding, geometry.dims[i])
-        if 1 < shards < axes[i].size:
-            kept = (Axis(axis.size, axis.size) for axis in axes[:i])
-            first = (*kept, Axis.bins(axes[i].size, shards), *axes[i + 1 :])
-            second = tuple(Axis.bins(axis.out, 1) for axis in first)
-            return Geometry(geometry.dims, first), Geometry(geometry.dims, second)
-    return None
+    x = jax.typeof(arrays[0])
+    is_forward = x.shape == geometry.in_shape(x.shape)
+    uneven, whole = [], []
+    for dim, axis in geometry.by_dim:
+        shards, size = shard_count(x.sharding, dim), axis.out if is_forward else axis.size
+        if shards > 1 and not (is_static(*axis.fields) and axis.size and size % shards == 0):
+            whole.append(dim)
+        if dim in whole or (shards > 1 and not is_plain):
+            uneven.append(dim)
+    for dim in whole:
+        pool = jax.named_scope(f"result_gathered_along_axis_{dim}")(pool)  # for `explain`
+    return (meshes.left_to_xla(pool, x.sharding, uneven, whole) if uneven else pool)(*arrays)

@@ -14,6 +14,8 @@ import numpy as np
 from jaxpool._backends.xla import tables
 from jaxpool._backends.xla.reductions import accumulator_dtype, worst
 from jaxpool._core.primitive import Pool, like_input, like_output
+from jaxpool._core.sharding import merges
+from jaxpool._core.sharding.rules import Windows
 from jaxpool._core.windows import primitives
 from jaxpool._geometry import Geometry, Taps
 from jaxpool._jax import tracing
@@ -81,13 +83,14 @@ def _extremum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]
     return y, dy
 
 
-_masked = functools.partial(Pool, xla=None, per_shard=None)
+_masked = functools.partial(Pool, xla=None)
 
 # x, mask -> the extremum of each window's valid elements
 extremum_p: Pool = _masked(
     "masked_extremum",
     shape=like_output,
     jvp=_extremum_jvp,
+    per_shard=Windows("xx->y", merges.extremum),
     expand=_extremum,
     transformed=primitives.extremum_p.transformed,
 )
@@ -96,6 +99,7 @@ extremum_offsets_p: Pool = _masked(
     "masked_extremum_offsets",
     shape=primitives.values_and_offsets,
     jvp=_extremum_offsets_jvp,
+    per_shard=Windows("xx->y", merges.extremum),
     expand=_extremum_offsets,
     transformed=_transformed_extremum_offsets,
     widened=primitives.with_wide_values,
@@ -106,6 +110,7 @@ sum_p: Pool = _masked(
     "masked_sum",
     shape=like_output,
     transpose=lambda *args, **params: spread_p.bind(*args, **params),
+    per_shard=Windows("xxy->y", merges.windowed_sum),
     expand=_sum,
     transformed=primitives.sum_p.transformed,
     reads_bytes=True,
@@ -116,6 +121,7 @@ spread_p: Pool = _masked(
     "masked_spread",
     shape=like_input,
     transpose=sum_p.bind,
+    per_shard=Windows("yxy->x", merges.spread),
     expand=_spread,
     transformed=primitives.spread_p.transformed,
     adds=True,

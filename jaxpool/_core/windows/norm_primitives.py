@@ -14,6 +14,7 @@ from jax.core import ShapedArray
 from jaxpool._backends import kernels
 from jaxpool._core.primitive import Pool, like_output
 from jaxpool._core.sharding import placement
+from jaxpool._core.sharding.rules import Windows
 from jaxpool._core.windows import masks, norms, pools, primitives
 from jaxpool._core.windows.modes import padding
 from jaxpool._geometry import Geometry
@@ -23,9 +24,8 @@ _MAX_EXPONENT = 6  # see `ffi/common/transforms.h`
 
 
 def suits(x: jax.Array, geometry: Geometry, backend: str, p: float) -> bool:
-    """Whether the kernels might take it. Halos between devices are left to the plain sums."""
-    is_split = any(placement.mesh_axes(jax.typeof(x).sharding, dim) for dim in geometry.dims)
-    if p > _MAX_EXPONENT or x.dtype.itemsize > 4 or backend == "xla" or is_split:
+    """Whether the kernels might take it."""
+    if p > _MAX_EXPONENT or x.dtype.itemsize > 4 or backend == "xla":
         return False
     return not kernels.obstacle(x.dtype, x.shape, geometry)
 
@@ -44,7 +44,7 @@ def terms(x: jax.Array, *mask: jax.Array, geometry: Geometry) -> jax.Array:
     """The input of a composed norm over `geometry.padded`, with 0 for what is masked."""
     x = masks.filled(*placement.with_mask(x, *mask)) if mask else x
     x = norms.widened(x)  # before the padding, so that gradients round once
-    return padding.padded(placement.divisible(x, geometry), geometry) if geometry.has_modes else x
+    return padding.padded(x, geometry)
 
 
 def _norm(x: jax.Array, *mask: jax.Array, geometry: Geometry, **params: Any) -> jax.Array:
@@ -89,13 +89,14 @@ def _like_x(_: ShapedArray, x: ShapedArray, *__: ShapedArray, **___: Any) -> Sha
     return x
 
 
-_curved = functools.partial(Pool, xla=None, per_shard=None, is_curved=True, adds=True)
+_curved = functools.partial(Pool, xla=None, is_curved=True, adds=True)
 
 # x -> each window's norm
 norm_p: Pool = _curved(
     "norm",
     shape=_like_norms,
     jvp=_norm_jvp,
+    per_shard=Windows("xx->y"),
     expand=_norm,
     transformed=functools.partial(_transformed, primitives.sum_p),
     reads_bytes=True,
@@ -106,6 +107,7 @@ tangent_p: Pool = _curved(
     shape=_like_norms,
     jvp=functools.partial(_expanded_jvp, _tangent),
     transpose=lambda *args, **params: gradient_p.bind(*args, **params),
+    per_shard=Windows("xxyx->y"),
     expand=_tangent,
 )
 # dy, x, y -> the transpose of that
@@ -114,6 +116,7 @@ gradient_p: Pool = _curved(
     shape=_like_x,
     jvp=functools.partial(_expanded_jvp, _gradient),
     transpose=tangent_p.bind,
+    per_shard=Windows("yxyx->x"),
     expand=_gradient,
     transformed=functools.partial(_transformed, primitives.spread_p),
 )

@@ -51,7 +51,8 @@ def _within_kernel_rank(geometry: Geometry) -> Geometry:
 def _apply(function: str, pool: Callable[..., Any], geometry: Geometry, *arrays: jax.Array) -> Any:
     placement.require_summed(function, arrays[0])
     with jax.named_scope(function):
-        return on_consecutive_axes(pool, geometry, *arrays)
+        whole = functools.partial(on_consecutive_axes, pool, geometry)
+        return placement.evenly(whole, geometry, *arrays)
 
 
 def _apply_masked(
@@ -72,8 +73,7 @@ def _apply_masked(
     )
 
 
-def _placed(geometry: Geometry, x: jax.Array, mask: Sequence[jax.Array]) -> Sequence[jax.Array]:
-    x = placement.divisible(x, geometry)
+def _placed(x: jax.Array, mask: Sequence[jax.Array]) -> Sequence[jax.Array]:
     return placement.with_mask(x, *mask) if mask else [x]
 
 
@@ -95,18 +95,8 @@ def extremum(
 ) -> Any:
     """Each window's maximum or minimum, paired with its index if `indices`."""
 
-    def pool(
-        geometry: Geometry, x: jax.Array, *mask: jax.Array, activation: str | None = activation
-    ) -> Any:
-        if not indices and (steps := placement.two_steps(x, geometry)):
-            x, *valid = _placed(steps[0], x, mask)
-            is_any = [
-                extremum(m, function=function, geometry=steps[0], backend=backend) for m in valid
-            ]
-            return pool(
-                steps[1], pool(steps[0], x, *valid, activation=None), *is_any, activation=activation
-            )
-        x, *valid = _placed(geometry, x, mask)
+    def pool(geometry: Geometry, x: jax.Array, *mask: jax.Array) -> Any:
+        x, *valid = _placed(x, mask)
         if backend in cudnn.BACKENDS and not indices:
             y = cudnn_primitives.extremum(function, x, geometry, backend, minimum)
             return activate(y, activation)
@@ -153,24 +143,11 @@ def windowed_sum(
         plain = functools.partial(pool, activation=None, divisor=PLAIN_SUM)
         wide = accumulator_dtype(x.dtype)
 
-        def divisors(mask: jax.Array) -> jax.Array:
-            counts = plain(geometry, mask.astype(jnp.finfo(wide).dtype))
-            return masks.divisors(counts, geometry, divisor.taps)
-
-        if steps := placement.two_steps(x, geometry):
-            x, *valid = _placed(steps[0], x, mask)
-            partial = plain(steps[0], x.astype(wide), *valid)
-            if valid and divisor.taps != Taps.NONE:
-                y = plain(steps[1], partial) / divisors(*valid)
-            else:
-                count = 1 if divisor.taps == Taps.NONE else geometry.in_pixels
-                y = plain(steps[1], partial, divisor=Divisor(factor=divisor.factor * count))
-            return activate(y.astype(x.dtype), activation)
         if exponent := _excess_exponent(divisor.factor, x.dtype):
             moderate = Divisor(factor=math.ldexp(divisor.factor, -exponent))
             y = plain(geometry, x.astype(wide), *mask, divisor=moderate)
             return activate(_scaled(y, -exponent).astype(x.dtype), activation)
-        x, *valid = _placed(geometry, x, mask)
+        x, *valid = _placed(x, mask)
         if backend in cudnn.BACKENDS:
             y = cudnn_primitives.windowed_sum(function, x, geometry, backend, divisor)
             return activate(y, activation)
@@ -183,7 +160,8 @@ def windowed_sum(
         if not valid:
             return primitives.sum_p.bind(x, divisor=divisor, activation=activation, **params)
         if divisor.taps != Taps.NONE:
-            valid.append(divisors(*valid))
+            counts = plain(geometry, valid[0].astype(jnp.finfo(wide).dtype))
+            valid.append(masks.divisors(counts, geometry, divisor.taps))
         y = masks.sum_p.bind(x, *valid, divisor=Divisor(factor=divisor.factor), **params)
         return activate(y, activation)
 
@@ -241,9 +219,8 @@ def unpool(
             line = Geometry((first,), (Axis.bins(geometry.in_pixels, geometry.out_pixels),))
             flat = (jax.lax.collapse(x, first, stop) for x in (y, indices))
             return place(line, *flat).reshape(geometry.in_shape(y.shape))
-        y, indices = (placement.divisible(x, geometry) for x in placement.alike(y, indices))
         carried = _carried(y)
         params = _params(function, backend, carried, geometry)
         return primitives.unpool_p.bind(carried, indices, **params).astype(y.dtype)
 
-    return _apply(function, place, geometry, y, indices)
+    return _apply(function, place, geometry, *placement.alike(y, indices))

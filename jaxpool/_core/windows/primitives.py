@@ -15,7 +15,8 @@ from jax.core import ShapedArray
 from jaxpool._backends.activation import has_slope
 from jaxpool._backends.xla import extrema, indexing, reductions, sums
 from jaxpool._core.primitive import Pool, like_input, like_output
-from jaxpool._core.sharding import per_shard
+from jaxpool._core.sharding import merges
+from jaxpool._core.sharding.rules import Indexed, Windows
 from jaxpool._core.windows.modes import strips
 from jaxpool._core.windows.transforms import transformed
 from jaxpool._geometry import Geometry
@@ -78,7 +79,7 @@ extremum_p: Pool = Pool(
     jvp=_extremum_jvp,
     xla=extrema.extremum,
     fuses=True,
-    per_shard=per_shard.with_input_halos,
+    per_shard=Windows("x->y", merges.extremum),
     with_modes=strips.forward,
     transformed=transformed("extremum", like_output),
 )
@@ -88,7 +89,7 @@ extremum_offsets_p: Pool = Pool(
     shape=values_and_offsets,
     jvp=_extremum_offsets_jvp,
     xla=extrema.extremum_offsets,
-    per_shard=per_shard.with_input_halos,
+    per_shard=Windows("x->y", merges.extremum),
     with_modes=strips.forward,
     transformed=transformed("extremum_offsets", values_and_offsets, multiple_results=True),
     widened=with_wide_values,
@@ -100,7 +101,7 @@ gather_p: Pool = Pool(
     shape=like_output,
     transpose=lambda *args, **params: scatter_p.bind(*args, **params),
     xla=indexing.gather,
-    per_shard=per_shard.with_input_halos,
+    per_shard=Windows("xy->y", merges.gather),
     with_modes=strips.forward,
 )
 # y, offsets -> zeros like x, with each y added where its offset points. The offsets must be an
@@ -110,7 +111,7 @@ scatter_p: Pool = Pool(
     shape=like_input,
     transpose=gather_p.bind,
     xla=indexing.scatter,
-    per_shard=per_shard.with_output_halos,
+    per_shard=Windows("yy->x", merges.scatter),
     with_modes=strips.backward,
     transformed=transformed("scatter", like_input),
     adds=True,
@@ -123,7 +124,7 @@ sum_p: Pool = Pool(
     transpose=lambda dy, *, activation, **params: spread_p.bind(dy, **params),
     xla=sums.windowed_sum,
     fuses=True,
-    per_shard=per_shard.with_input_halos,
+    per_shard=Windows("x->y", merges.windowed_sum),
     with_modes=strips.forward,
     transformed=transformed("sum", like_output),
     reads_bytes=True,
@@ -136,7 +137,7 @@ spread_p: Pool = Pool(
     transpose=functools.partial(sum_p.bind, activation=None),
     xla=sums.spread,
     fuses=True,
-    per_shard=per_shard.with_output_halos,
+    per_shard=Windows("y->x", merges.spread),
     with_modes=strips.backward,
     transformed=transformed("spread", like_input),
     adds=True,
@@ -147,7 +148,7 @@ locate_p: Pool = Pool(
     shape=lambda offsets, **_: offsets.update(dtype=np.dtype(np.int32)),
     jvp=_locate_jvp,
     xla=indexing.locate,
-    per_shard=per_shard.locate,
+    per_shard=Windows("y->y", gives_indices=True),
     with_modes=strips.locate,
 )
 # y, indices -> zeros like x, with each y written at its index
@@ -156,7 +157,7 @@ unpool_p: Pool = Pool(
     shape=like_input,
     transpose=lambda *args, **params: pick_p.bind(*args, **params),
     xla=indexing.unpool,
-    per_shard=per_shard.unpool,
+    per_shard=Indexed("yy->x"),
 )
 # x, indices -> the element at each index that unpooling would write
 pick_p: Pool = Pool(
@@ -164,5 +165,5 @@ pick_p: Pool = Pool(
     shape=like_output,
     transpose=unpool_p.bind,
     xla=indexing.pick,
-    per_shard=per_shard.pick,
+    per_shard=Indexed("xy->y"),
 )

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxpool._backends import kernels
 from jaxpool._core.primitive import Pool
-from jaxpool._core.sharding import per_shard, placement
+from jaxpool._core.sharding import placement
 from jaxpool._geometry import PADDING_MODES, Geometry
 from jaxpool._jax.tracing import Rule
 
@@ -31,7 +31,7 @@ def transformed(name: str, shape: Rule, multiple_results: bool = False) -> Rule:
         name,
         shape=typed,
         xla=None,
-        per_shard=per_shard.alone,
+        per_shard=None,
         call=_call,
         multiple_results=multiple_results,
     )
