@@ -14,8 +14,12 @@ MAX_OPERATIONS_SURVEYED = 100
 
 # What the CPU's kernels are given.
 
-# In elements. XLA widens fewer bytes than this itself, and may then fuse the whole pool.
-MIN_WIDENED_CALL = 1 << 16
+# XLA takes fewer elements through their prologue itself, and may then fuse the whole pool.
+MIN_PROLOGUE_ELEMENTS = 1 << 16
+# A vector of float32 on AVX-512.
+MIN_PROLOGUE_CHANNELS = 16
+# Of the input's elements. More terms would cost as much to write as the prologue's result.
+MAX_TERM_SHARE = 1 / 4
 
 # Pools that are composed from others.
 

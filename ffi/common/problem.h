@@ -36,7 +36,7 @@ struct Problem {
   constexpr Problem without_arrays() const {
     Problem problem = *this;
     problem.source = problem.result = problem.offsets = nullptr;
-    if (load) problem.load->entry_data = problem.load->primal = nullptr;
+    if (load) problem.load->entry_data = problem.load->terms = problem.load->primal = nullptr;
     if (store) problem.store->entry_data = problem.store->primal = nullptr;
     return problem;
   }

@@ -9,6 +9,7 @@ using Buffers = std::span<const Buffer>;
 using CallAttributes = TransformFamily::Attributes;
 
 constexpr DTypeSet kByteDTypes{DType::kI8, DType::kU8};
+constexpr DTypeSet kPrologueDTypes{DType::kF32, DType::kBF16, DType::kF16};
 
 // One of the call's two arrays, and what happens to it.
 struct End {
@@ -17,14 +18,15 @@ struct End {
 };
 
 // Returns the dtype of the sum. `primals` are those of a gradient.
-DType read_map(End& x, End& y, double p, Buffers primals) {
-  require(p > 0 && p <= kMaxPower, "p must be above 0 and at most 6");
+DType read_map(End& x, End& y, const CallAttributes& attributes, Buffers primals) {
+  require_within("map", attributes.map, 1, int(Map::kCount) - 1);
+  require(attributes.p > 0 && attributes.p <= kMaxPower, "p must be above 0 and at most 6");
   const DType dtype = x.buffer.dtype;
   require(is_float(dtype) ? size_of(dtype) <= 4 : kByteDTypes.contains(dtype) && primals.empty(),
           "a norm's values must be floats of at most 32 bits, or bytes going forward");
   require(y.buffer.dtype == DType::kF32, "norms and their cotangents must be float32");
   for (End* end : {&x, &y}) {
-    end->transform.map = Map::kPower, end->transform.p = p;
+    end->transform.map = Map{attributes.map}, end->transform.p = attributes.p;
     if (primals.empty()) continue;
     const Buffer& primal = primals[end == &y];
     require(
@@ -33,6 +35,39 @@ DType read_map(End& x, End& y, double p, Buffers primals) {
     end->transform.primal = primal.data;
   }
   return DType::kF64;
+}
+
+void read_prologue(End& x, const CallAttributes& attributes, const Buffer& terms) {
+  Prologue& prologue = x.transform.prologue;
+  require_within("the number of steps", std::ssize(attributes.steps), 1, Prologue::kMaxSteps);
+  for (const int64_t step : attributes.steps) {
+    require_within("a step", step, 0, int64_t(Step::kRoundToFloat16));
+    prologue.steps[prologue.step_count++] = Step(step);
+  }
+  const std::span<const int64_t> full = x.buffer.shape;
+  require(terms.dtype == DType::kF32 && terms.shape.size() == full.size() + 1 &&
+              terms.shape[0] == prologue.step_count,
+          "there must be a float32 term of the source's rank for each step");
+  prologue.term_size = 1;
+  const auto varies = [&](int64_t first, int64_t count) {
+    const auto sizes = terms.shape.subspan(1 + first, count);
+    if (std::ranges::count(sizes, 1) == count) return false;
+    require(std::ranges::equal(sizes, full.subspan(first, count)),
+            "terms must span the batch, the pooled axes and the channels whole or not at all");
+    for (const int64_t size : sizes) prologue.term_size *= size;
+    return true;
+  };
+  const int64_t first = attributes.first_axis, stop = first + attributes.pooled_axes();
+  prologue.varies_by_image = varies(0, first);
+  prologue.varies_by_pixel = varies(first, stop - first);
+  prologue.varies_by_channel = varies(stop, std::ssize(full) - stop);
+  x.transform.terms = terms.data;
+}
+
+// Whether a load can convert with no steps, which it does exactly.
+bool widens(DType from, DType to) {
+  if (kByteDTypes.contains(from)) return to == DType::kF32 || to == DType::kI32;
+  return is_float(from) && size_of(from) < 4 && to == DType::kF32;
 }
 
 // Reads how the mask broadcasts against `x`, and holds the entries of `y` against that.
@@ -106,18 +141,25 @@ Problem TransformFamily::describe(Op op, const Attributes& attributes, Buffers o
                                   Buffers results) {
   const WindowOperation& row = operation(op);
   const bool is_backward = row.direction == Direction::kBackward, has_map = attributes.p != 0;
-  const bool reads_bytes = row.algebra.sums() && !is_backward && !operands.empty() &&
-                           kByteDTypes.contains(operands[0].dtype);
-  const bool has_attributes = has_map || !attributes.modes.empty();
+  const bool has_steps = !attributes.steps.empty();
+  const bool is_forward_pool =
+      !is_backward && row.algebra.merge != Merge::kMove && !operands.empty() && !results.empty();
+  const bool casts = is_forward_pool && widens(operands[0].dtype, results[0].dtype);
+  const bool is_short = is_forward_pool && row.algebra.compares_only() &&
+                        kShortIntegerDTypes.contains(results[0].dtype) &&
+                        operands[0].dtype == results[0].dtype && attributes.activation == 0;
+  const bool has_attributes = has_map || has_steps || !attributes.modes.empty();
   const int64_t own = row.operands.size(), primals = has_map && is_backward ? 2 : 0;
-  if (!has_attributes && !reads_bytes &&
+  if (!has_attributes && !casts && !is_short &&
       (std::ssize(operands) <= own || row.algebra.merge == Merge::kMove)) {
     return jaxpool::describe(op, attributes, operands, results);
   }
-  require(row.algebra.merge != Merge::kMove, "it takes no padding modes and no p");
+  require(row.algebra.merge != Merge::kMove, "it takes no padding modes, no steps and no p");
   require(!has_map || (row.algebra.sums() && attributes.activation == 0),
           "p is for a sum with no activation");
-  require_within("the number of operands", std::ssize(operands), own + primals, own + primals + 2);
+  require(!has_steps || !(is_backward || has_map), "steps are for a forward pool with no p");
+  const int64_t needed = own + primals + has_steps;
+  require_within("the number of operands", std::ssize(operands), needed, needed + 2);
   const int64_t result_count = row.results.size();
   require_within("the number of results", std::ssize(results), result_count, result_count);
 
@@ -126,21 +168,30 @@ Problem TransformFamily::describe(Op op, const Attributes& attributes, Buffers o
   End &x = is_backward ? result : source, &y = is_backward ? source : result;
   Buffer in[] = {operands[0], operands[own - 1]}, out[] = {results[0], results.back()};
   if (has_map) {
-    in[0].dtype = out[0].dtype = read_map(x, y, attributes.p, operands.subspan(own, primals));
-  } else if (reads_bytes) {
+    in[0].dtype = out[0].dtype = read_map(x, y, attributes, operands.subspan(own, primals));
+  } else if (has_steps) {
+    require((kPrologueDTypes | kByteDTypes).contains(in[0].dtype) &&
+                kPrologueDTypes.contains(out[0].dtype),
+            "steps take bytes or floats of 16 or 32 bits, and give such floats");
     in[0].dtype = out[0].dtype;
-    require(out[0].dtype == DType::kF32 || out[0].dtype == DType::kI32,
-            "a sum of bytes must be float32 or int32");
+  } else if (casts) {
+    in[0].dtype = out[0].dtype;
+  } else if (is_short) {
+    in[0].dtype = out[0].dtype = DType::kI32;  // the table has the dtypes that all backends take
   }
   Problem problem = check_layout(op, attributes, Buffers(in, own), Buffers(out, result_count));
-  if (const Buffers entries = operands.subspan(own + primals); !entries.empty()) {
+  if (is_short) problem.dtype = results[0].dtype;
+  if (has_steps) read_prologue(x, attributes, operands.back());
+  const Buffers entries = operands.subspan(own + primals, std::ssize(operands) - needed);
+  if (!entries.empty()) {
     read_entries(x, y, problem, attributes, entries);
   }
 
   const Geometry given = problem.geometry;
   const bool shares_channels =
       x.transform.entries == Entries::kMask && !x.transform.has_entry_per_channel;
-  problem.geometry = simplify(given, x.transform.images_per_entry > 1, shares_channels);
+  problem.geometry =
+      simplify(given, has_steps || x.transform.images_per_entry > 1, has_steps || shares_channels);
   require(attributes.modes.empty() || std::ssize(attributes.modes) == attributes.pooled_axes(),
           "there must be a mode for each pooled axis");
   add_margins(problem, x.transform, given, attributes.modes);

@@ -1,5 +1,5 @@
 // What a call on windows does besides reducing. It *loads* its source, reduces it, and *stores* the
-// result. Masks, padding modes, bytes and powers all happen in the load or the store, in any mix.
+// result. Masks, padding modes, casts, prologues and maps all happen in the load or the store.
 #pragma once
 
 #include "common/dtype.h"
@@ -20,9 +20,10 @@ struct Margins {
 
 // A pair of functions around a sum: one for each element, and one for each window's sum. A gradient
 // has their derivatives in their places.
-enum class Map : uint8_t {
+enum class Map : int32_t {
   kNone,
   kPower,  // |x|^p, and sum^(1/p). float64 holds every such power of a narrower float, unscaled
+  kCount,
 };
 
 inline constexpr double kMaxPower = 6;  // 2^-149 to this power is a normal float64
@@ -35,10 +36,36 @@ enum class Entries : uint8_t {
   kFirstValid,  // of y: the offset that wins if all valid elements tie with the masked ones
 };
 
+// One operation on each element and its *term*, in float32. A multiplication and an addition that
+// follows it round once, where the processor can. A bound must not be NaN.
+enum class Step : uint8_t {
+  kAdd,
+  kMultiply,
+  kMaximum,
+  kMinimum,
+  kRoundToBFloat16,
+  kRoundToFloat16
+};
+
+// The elementwise operations that a program has before a pool, such as a batch norm and a ReLU.
+// They must leave values that the reduction's dtype holds.
+struct Prologue {
+  static constexpr int kMaxSteps = 12;
+
+  int step_count = 0;
+  Step steps[kMaxSteps] = {};
+  // Each step has an array of terms, and all those vary along the same dimensions.
+  bool varies_by_image = false, varies_by_pixel = false, varies_by_channel = false;
+  int64_t term_size = 0;
+
+  bool operator==(const Prologue&) const = default;
+};
+
 // A load or a store: all that lies between one of the call's arrays and the reduction.
 struct Transform {
   DType dtype;  // of the array
   Margins margins[kMaxAxes] = {};
+  Prologue prologue = {};  // of a load that has no map
   Map map = Map::kNone;
   double p = 0;
   Entries entries = Entries::kNone;
@@ -46,6 +73,7 @@ struct Transform {
   bool has_entry_per_channel = false;
 
   const void* entry_data = nullptr;
+  const void* terms = nullptr;
   const void* primal = nullptr;  // where a map's derivative is taken: `x` or `y`, like the array
 
   bool operator==(const Transform&) const = default;

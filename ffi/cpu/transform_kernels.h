@@ -31,6 +31,8 @@ struct Transfer {
   uint64_t fill = 0;             // the bits of what a masked element becomes
   const void* primal = nullptr;  // laid out as `from` in a load, and as `to` in a store
   double p = 0;
+  const Prologue* prologue = nullptr;  // whose terms are the entries
+  DType from_dtype = {}, to_dtype = {};
 
   Places first = {};
   Loop rows = {}, runs = {};
@@ -60,6 +62,7 @@ struct TransformKernels {
   // Wherever a value in `from` has the bits `fill`, its offset in `to` becomes its entry.
   TransferKernel (*tie_settler)(int value_bytes, int offset_bytes);
   MaskedSumKernel (*masked_sum)(DType, bool is_backward);
+  TransferKernel prologue;
 };
 
 }  // namespace jaxpool::cpu

@@ -12,6 +12,7 @@ from jax.extend.core import Primitive
 from jaxpool._backends import kernels
 from jaxpool._core import lowering
 from jaxpool._core.sharding import rules
+from jaxpool._core.windows.prologues import Reach
 from jaxpool._geometry import Geometry
 from jaxpool._jax import mlir, tracing
 from jaxpool._jax.tracing import Rule
@@ -30,8 +31,8 @@ class Pool(Primitive):
         with_modes: `(primitive, *operands)`, for a geometry that has padding modes.
         expand: The same result from other primitives, in place of the rules above.
         transformed: The same in the loads and stores of the CPU's kernels, in place of either.
-        reads_bytes: Whether that rule takes the bytes that its first operand was widened from.
-        widened: `(primitive, *operands)`, where values are too narrow for their offsets.
+        reach: How much of the prologue of its first operand that rule can take over.
+        widened: `(primitive, *operands)`, where no kernel takes values so narrow.
         jvp: `(primals, tangents) -> (results, tangents)`. Left out, the primitive is linear.
         transpose: `(cotangent, *other operands) -> cotangent`, wherever it is linear. A list
             of cotangents makes that many leading operands linear.
@@ -54,7 +55,7 @@ class Pool(Primitive):
         with_modes: Rule | None = None,
         expand: Rule | None = None,
         transformed: Rule | None = None,
-        reads_bytes: bool = False,
+        reach: Reach | None = None,
         widened: Rule | None = None,
         jvp: Rule | None = None,
         transpose: Rule | None = None,
@@ -69,7 +70,7 @@ class Pool(Primitive):
         self.multiple_results, self.fuses = multiple_results, fuses
         self.xla, self.per_shard, self.call = xla, per_shard, call
         self.with_modes, self.expand, self.transformed = with_modes, expand, transformed
-        self.reads_bytes, self.widened = reads_bytes, widened
+        self.reach, self.widened = reach, widened
         self.def_abstract_eval(shape)
         tracing.register_eager_call(self)
         jvp = jvp or functools.partial(_linear_jvp, self)

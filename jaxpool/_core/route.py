@@ -1,10 +1,12 @@
 """Every decision of what runs a primitive, each with its reason. `lowering.py` carries them out."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxpool
 from jaxpool import _tuning
@@ -13,8 +15,8 @@ from jaxpool._backends.choose import Choice, Runner, choose
 from jaxpool._backends.site import Site, Survey
 from jaxpool._backends.xla import fences
 from jaxpool._core.sharding import placement, rules
+from jaxpool._core.windows import prologues
 from jaxpool._geometry import Geometry, is_static
-from jaxpool._jax import program
 from jaxpool._jax.tracing import Rule
 
 
@@ -60,7 +62,7 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
     def rewrite(form: Rule, reason: str, backend: str | Choice = backend) -> Rewrite:
         return Rewrite(functools.partial(form, backend=backend, **params), reason)
 
-    def chosen(can_fuse: bool) -> Choice:
+    def chosen(can_fuse: bool, site: Site = site) -> Choice:
         return backend if isinstance(backend, Choice) else choose(backend, site, can_fuse)
 
     is_auto = site.may_be_partitioned and not site.partitioner_obstacle and _has_elements(site)
@@ -72,16 +74,26 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
             return _per_device(primitive, site, backend, params, is_auto)
 
     has_modes = primitive.with_modes and site.geometry and site.geometry.has_modes
+    if primitive.widened and _has_short_integers(site) and _can_transform(site):
+        wide = [y.update(dtype=np.dtype(np.int32)) for y in site.results]
+        choice = chosen(False, dataclasses.replace(site, ctx=site.ctx.replace(avals_out=wide)))
+        if choice.runner is Runner.KERNELS and not params["activation"]:
+            form = functools.partial(primitive.transformed, dtype=site.results[0].dtype)
+            return rewrite(form, "the CPU's kernels compare 16-bit integers as they are", choice)
     if primitive.widened and _is_too_narrow(site):
         form = functools.partial(primitive.widened, primitive)
-        return rewrite(form, "its values are too narrow for vectors to keep offsets beside them")
-    is_plain = not (primitive.expand or has_modes)
+        return rewrite(form, "its values are too narrow for the kernels here")
     if primitive.transformed and _can_transform(site):
-        narrow = _before_widening(site, is_plain) if primitive.reads_bytes else None
-        if (narrow or not is_plain) and (choice := chosen(can_fuse=False)).runner is Runner.KERNELS:
-            form = functools.partial(primitive.transformed, dtype=site.results[0].dtype)
-            reason = "the kernels transform it as they load and store"
-            return rewrite(form, reason, choice)._replace(site=narrow)
+        form = functools.partial(primitive.transformed, dtype=site.results[0].dtype)
+        is_plain = not (primitive.expand or has_modes)
+        is_worth = primitive.reach and not (is_plain and _is_small(site))
+        if is_worth and (through := prologues.read_through(site, primitive.reach, form)):
+            choice = chosen(is_plain and primitive.fuses, through.site)
+            if choice.runner is Runner.KERNELS:
+                reason = "the kernels take over the elementwise operations before it"
+                return rewrite(through.rule, reason, choice)._replace(site=through.site)
+        if not is_plain and (choice := chosen(can_fuse=False)).runner is Runner.KERNELS:
+            return rewrite(form, "the kernels transform it as they load and store", choice)
     if primitive.expand:
         return rewrite(primitive.expand, "it is composed from plain pools here")
     if has_modes:
@@ -123,7 +135,13 @@ def _has_elements(site: Site) -> bool:
     return all(x.size for x in (*site.operands, *site.results))
 
 
+def _has_short_integers(site: Site) -> bool:
+    return site.results[0].dtype.name in ("int16", "uint16")
+
+
 def _is_too_narrow(site: Site) -> bool:
+    if len(site.results) == 1:
+        return _has_short_integers(site)
     value_bytes, offset_bytes = (x.dtype.itemsize for x in site.results)
     narrowest = 2 if site.platforms == ("cpu",) else 4  # the CPU's kernels widen as they load
     return offset_bytes == 4 and value_bytes < narrowest
@@ -134,15 +152,9 @@ def _can_transform(site: Site) -> bool:
     return site.platforms == ("cpu",)
 
 
-def _before_widening(site: Site, is_plain: bool) -> Site | None:
-    """With the bytes that the first operand was widened from, to spare XLA that copy."""
+def _is_small(site: Site) -> bool:
     x = site.operands[0]
-    if x.dtype.name not in ("float32", "int32") or not is_static(*x.shape):
-        return None
-    if is_plain and x.size < _tuning.MIN_WIDENED_CALL:
-        return None
-    found = program.before_widening(site.ctx, site.values[0])
-    return found and Site(found[0], [found[1], *site.values[1:]], site.geometry, site.is_dry_run)
+    return is_static(*x.shape) and x.size < _tuning.MIN_PROLOGUE_ELEMENTS
 
 
 def _with_axes_moved(

@@ -5,7 +5,6 @@ import math
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 from jax.extend.mlir import ir
 
 from jaxpool._jax.mlir import Context
@@ -42,18 +41,6 @@ def upstream(ctx: Context, value: Any, ends: Container[str]) -> Iterator[Operati
             yield Operation(op.name, list(map(_shape, op.operands)), str(value.type.element_type))
         if op.name not in ends:
             queue.extend(op.operands)
-
-
-def before_widening(ctx: Context, value: Any) -> tuple[Context, ir.Value] | None:
-    """If the first operand was converted from bytes: the context that has those, and the bytes."""
-    if isinstance(value.owner, ir.Block) or value.owner.operation.name != "stablehlo.convert":
-        return None
-    source = value.owner.operation.operands[0]
-    if dtype := {"i1": np.bool_, "i8": np.int8, "ui8": np.uint8}.get(str(source.type.element_type)):
-        x: Any = ctx.avals_in[0]
-        narrow = x.update(dtype=np.dtype(dtype), weak_type=False)
-        return ctx.replace(avals_in=[narrow, *ctx.avals_in[1:]]), source
-    return None
 
 
 def is_filled(value: Any) -> bool:

@@ -65,7 +65,10 @@ NORM = Call("sum", [x], [y]).changed(p=2.0)
 NORM_GRADIENT = NORM._replace(target="spread", operands=[y, x, y], results=[x])
 mask, divisors = ((*X[:-1], 1), "uint8"), ((*Y[:-1], 1), "float32")
 MEAN = Call("sum", [(X, "uint8"), mask, divisors], [y]).changed(modes=np.int64([1, 2]))
+terms = (2, 1, 1, 1, X[-1]), "float32"
+SCALED = Call("sum", [x, terms], [y]).changed(steps=np.int64([1, 2]))
 TRANSFORMED_CALLS = [
+    SCALED,
     MEAN,
     MEAN._replace(target="spread", operands=[y, mask, divisors], results=[x]),
     MEAN._replace(target="scatter", operands=[y, offsets], results=[x]),
@@ -92,8 +95,8 @@ def test_the_target_names_never_change():
         (MAX._replace(attributes={"axes": ATTRIBUTES["axes"]}), "an attribute is missing"),
         (MAX._replace(results=[x]), "axis 1 of a buffer must have size 4, got 7"),
         (MAX._replace(operands=[(X[1:], "float32")]), "same rank"),
-        (MAX._replace(operands=[(X, "float16")]), "same dtype"),
-        (Call("extremum", [(X, "int16")], [(Y, "int16")]), "values must be"),
+        (MAX._replace(operands=[(X, "int32")]), "same dtype"),
+        (Call("sum", [(X, "int16")], [(Y, "int16")]), "values must be"),
         (SCATTER._replace(operands=[y, indices]), "offsets must be the narrowest"),
         (MAX.changed(first_axis=np.int64(3)), "first_axis must be from 0 to 2, got 3"),
         (MAX.changed(axes=np.int64([7, 4, 3])), "eight numbers per axis"),
@@ -130,7 +133,12 @@ def test_one_buffer_as_operand_and_result_is_an_error():
         (MEAN.changed(modes=np.int64([1])), "a mode for each pooled axis"),
         (MEAN.changed(modes=np.int64([1, 5])), "a padding mode must be from 0 to 4"),
         (MEAN._replace(target="gather"), "takes no padding modes"),
-        (MEAN._replace(results=[(Y, "float16")]), "a sum of bytes must be"),
+        (MEAN._replace(results=[(Y, "float16")]), "same dtype"),
+        (SCALED.changed(steps=np.int64([1, 6])), "a step must be from 0 to 5"),
+        (SCALED.changed(steps=np.int64([1])), "a float32 term of the source's rank"),
+        (SCALED._replace(operands=[x, ((2, *Y), "float32")]), "whole or not at all"),
+        (SCALED._replace(operands=[(X, "int32"), terms]), "steps take bytes or floats"),
+        (SCALED.changed(p=2.0), "steps are for a forward pool with no p"),
         (MEAN._replace(operands=[x, x]), "the mask must be uint8"),
         (MEAN._replace(operands=[x, offsets]), "the mask may broadcast only"),
         (MEAN._replace(operands=[x, mask, y]), "the shape of the pooled mask"),

@@ -35,6 +35,7 @@ inline FloatLayout layout_of(DType dtype) {
 
 inline double decode(DType dtype, uint64_t bits) {
   if (dtype == DType::kI8) return int8_t(bits);
+  if (dtype == DType::kI16) return int16_t(bits);
   if (dtype == DType::kI32) return int32_t(bits);
   if (!is_float(dtype)) return double(bits);
   const FloatLayout layout = layout_of(dtype);
@@ -45,6 +46,15 @@ inline double decode(DType dtype, uint64_t bits) {
   if (exponent == top && layout.has_infinity) size = fraction ? NAN : INFINITY;
   if (exponent == top && fraction == one - 1) size = NAN;
   return bits >> (layout.mantissa + layout.exponent) & 1 ? -size : size;
+}
+
+// To the nearest value of a float dtype that has infinities.
+inline double rounded(double x, DType dtype) {
+  if (x == 0 || !std::isfinite(x)) return x;
+  const FloatLayout layout = layout_of(dtype);
+  const int last_place = std::max(std::ilogb(x), 1 - layout.bias()) - layout.mantissa;
+  const double near = std::ldexp(std::nearbyint(std::ldexp(x, -last_place)), last_place);
+  return std::abs(near) < std::ldexp(2, layout.bias()) ? near : x * INFINITY;
 }
 
 // Whether `found` is `exact`, added up in float or double from terms of that total `magnitude`, and

@@ -44,7 +44,8 @@ struct Case {
   }
 
   double empty_extremum() const {
-    if (dtype == DType::kU8) return minimum ? 255 : 0;
+    if (dtype == DType::kU8) return minimum ? UINT8_MAX : 0;
+    if (dtype == DType::kU16) return minimum ? UINT16_MAX : 0;
     if (!is_float(dtype)) {
       const double half = std::ldexp(1, 8 * size_of(dtype) - 1);
       return minimum ? half - 1 : -half;

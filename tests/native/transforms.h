@@ -1,5 +1,5 @@
-// Random calls with any mix of masks, padding modes, bytes and powers, against a reference that
-// takes one tap at a time.
+// Random calls with any mix of masks, padding modes, casts, prologues and powers, against a
+// reference that takes one tap at a time.
 #pragma once
 
 #include "common/transform_family.h"
@@ -25,7 +25,9 @@ class TransformChecker {
   }
 
   void check_every_op() {
-    check_extrema();
+    check_extrema(c_.dtype);
+    if (c_.dtype == DType::kI32) check_extrema(one_of(random_, {DType::kI16, DType::kU16}));
+    if (size_of(c_.dtype) == 2 || c_.dtype == DType::kF32 || !is_float(c_.dtype)) check_prologue();
     if (kSummableDTypes.contains(c_.dtype)) {
       check_sums(c_.dtype);
     } else {
@@ -120,9 +122,10 @@ class TransformChecker {
     return array;
   }
 
-  // Through the checks that handlers make. The mask and `entries` follow the operands.
+  // Through the checks that handlers make. The mask, `entries` and `terms` follow the operands.
   Problem problem(Op op, TransformFamily::Attributes attributes, std::vector<Argument> arguments,
-                  size_t result_count, const Array* entries = nullptr) const {
+                  size_t result_count, const Array* entries = nullptr,
+                  const Buffer* terms = nullptr) const {
     if (has_mask_) arguments.push_back({mask_, Side::kInput, true});
     if (has_mask_ && entries) arguments.push_back({*entries, Side::kOutput, true});
     std::vector<std::vector<int64_t>> shapes(arguments.size());
@@ -134,6 +137,7 @@ class TransformChecker {
       shape.push_back(is_entries ? mask_channels_ : c_.inner);
       buffers.push_back({array.dtype, shape, array.data()});
     }
+    if (terms) buffers.push_back(*terms);
     const std::vector<int64_t> fields = c_.axis_fields();
     attributes.first_axis = 2, attributes.axes = fields, attributes.modes = modes_;
     const std::span<const Buffer> all = buffers;
@@ -168,8 +172,8 @@ class TransformChecker {
     }
   }
 
-  void check_extrema() {
-    Array x = filled(c_.dtype, Side::kInput, false), y = filled(c_.dtype, Side::kOutput);
+  void check_extrema(DType dtype) {
+    Array x = filled(dtype, Side::kInput, false), y = filled(dtype, Side::kOutput);
     Array offsets(offset_type_for(padded_.offset_count()), y.size, c_.skew);
     Array firsts(offsets.dtype, entry_count(c_.out_pixels()));
     std::vector<Sum> extrema(y.size), gradient(x.size);
@@ -180,22 +184,97 @@ class TransformChecker {
         if (!best || (!std::isnan(x[best->x]) && !(sign * x[tap.x] <= sign * x[best->x])))
           best = &tap;
       }
-      extrema[i].value = best ? x[best->x] : c_.empty_extremum();
+      extrema[i].value = best ? x[best->x] : empty_extremum(dtype);
       offsets.set_bits(i, best ? best->offset : -1);
       firsts.set_bits(entry_of(i, c_.out_pixels()), best ? taps[0].offset : -1);
       if (best) gradient[best->x].add(y[i]);
     });
     const TransformFamily::Attributes attributes{{.minimum = c_.minimum}};
     const Argument in{x, Side::kInput}, out{y, Side::kOutput}, winners{offsets, Side::kOutput};
-    Array values = filled(c_.dtype, Side::kOutput);
+    Array values = filled(dtype, Side::kOutput);
     check(problem(Op::kExtremum, attributes, {{values, Side::kOutput}, in}, 1), values, extrema);
-    if (offsets.dtype != DType::kU32 || size_of(c_.dtype) >= 2) {
+    if (kShortIntegerDTypes.contains(dtype)) return;
+    if (offsets.dtype != DType::kU32 || size_of(dtype) >= 2) {
       check(problem(Op::kExtremumOffsets, attributes, {{values, Side::kOutput}, winners, in}, 2,
                     &firsts),
             values, extrema, &offsets);
     }
-    if (is_float(c_.dtype))
+    if (is_float(dtype))
       check(problem(Op::kScatter, attributes, {in, out, winners}, 1), x, gradient);
+  }
+
+  double empty_extremum(DType dtype) const {
+    Case c = c_;
+    c.dtype = dtype;
+    return c.empty_extremum();
+  }
+
+  static float after(Step step, float x, float term) {
+    switch (step) {
+      case Step::kAdd:
+        return x + term;
+      case Step::kMultiply:
+        return x * term;
+      case Step::kMaximum:
+        return x < term ? term : x;
+      case Step::kMinimum:
+        return x > term ? term : x;
+      case Step::kRoundToBFloat16:
+        return float(rounded(x, DType::kBF16));
+      case Step::kRoundToFloat16:
+        return float(rounded(x, DType::kF16));
+    }
+    __builtin_unreachable();
+  }
+
+  // Terms are 0 or powers of two, so a product is the same whether or not it rounds by itself.
+  void check_prologue() {
+    const DType dtype = one_of(random_, {DType::kF32, DType::kF32, DType::kBF16, DType::kF16});
+    std::vector<int64_t> steps(between(random_, 1, 5));
+    for (int64_t& step : steps) step = between(random_, 0, int64_t(Step::kRoundToFloat16));
+    if (dtype == DType::kBF16) steps.push_back(int64_t(Step::kRoundToBFloat16));
+    if (dtype == DType::kF16) steps.push_back(int64_t(Step::kRoundToFloat16));
+
+    const bool by_image = random_() % 2, by_pixel = random_() % 2, by_channel = random_() % 4;
+    const int64_t images = by_image ? c_.outer : 1, pixels = by_pixel ? c_.in_pixels() : 1;
+    const int64_t channels = by_channel ? c_.inner : 1, size = images * pixels * channels;
+    std::vector<int64_t> shape = {std::ssize(steps), by_image ? c_.outer / images_per_mask_ : 1,
+                                  by_image ? images_per_mask_ : 1};
+    for (const Axis& axis : c_.axes) shape.push_back(by_pixel ? axis.size : 1);
+    shape.push_back(channels);
+    std::vector<float> terms(steps.size() * size);
+    for (float& term : terms) term = one_of(random_, {0.f, 1.f, -1.f, 2.f, -2.f, 4.f});
+
+    const Array x = filled(c_.dtype == DType::kI32 ? DType::kU8 : c_.dtype, Side::kInput);
+    std::vector<float> values(x.size);
+    for (int64_t i = 0; i < x.size; ++i) {
+      const int64_t pixel = i / c_.inner % c_.in_pixels(), image = i / c_.inner / c_.in_pixels();
+      const int64_t at = (image % images * pixels + pixel % pixels) * channels + i % channels;
+      values[i] = float(x[i]);
+      for (size_t s = 0; s < steps.size(); ++s)
+        values[i] = after(Step(steps[s]), values[i], terms[s * size + at]);
+    }
+
+    Array y = filled(dtype, Side::kOutput);
+    std::vector<Sum> extrema(y.size), sums(y.size);
+    bool may_overflow = false;
+    for_each_window([&](int64_t i, const std::vector<Tap>& taps, const Window&) {
+      double& best = extrema[i].value = empty_extremum(dtype);
+      for (const Tap& tap : taps) {
+        const double value = values[tap.x];
+        if (std::isnan(value) || (c_.minimum ? value < best : value > best)) best = value;
+        sums[i].add(value);
+        may_overflow |= std::isfinite(value) && std::abs(value) > 1e30;
+      }
+    });
+    const Buffer stacked{DType::kF32, shape, terms.data()};
+    const auto run = [&](Op op, bool minimum, const std::vector<Sum>& wanted) {
+      const TransformFamily::Attributes attributes{{.minimum = minimum}, {}, steps};
+      check(problem(op, attributes, {{y, Side::kOutput}, {x, Side::kInput}}, 1, nullptr, &stacked),
+            y, wanted);
+    };
+    run(Op::kExtremum, c_.minimum, extrema);
+    if (!may_overflow) run(Op::kSum, false, sums);
   }
 
   void check_sums(DType dtype) {
@@ -236,7 +315,8 @@ class TransformChecker {
       const double norm = std::pow(norms[i].value, 1 / p);
       norms[i] = {norm, norm / 50};
     });
-    const TransformFamily::Attributes attributes{{}, {}, p};
+    TransformFamily::Attributes attributes{};
+    attributes.p = p;
     const Argument in{x, Side::kInput}, out{y, Side::kOutput};
     check(problem(Op::kSum, attributes, {out, in}, 1), y, norms);
     if (!is_float(c_.dtype)) return;

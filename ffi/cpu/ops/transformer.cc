@@ -130,6 +130,8 @@ Transformer::Transformer(const Problem& call, const Problem& planned, const Inst
     End end(transform, shape);
     if (transform.entries == Entries::kFirstValid) {
       end.converter = kernels.tie_settler(bytes_, offset_bytes);
+    } else if (transform.prologue.step_count > 0) {
+      end.mapper = kernels.prologue, end.converter = kernels.conversion(call.dtype, call.dtype);
     } else if (transform.map == Map::kNone) {
       end.converter = is_store ? kernels.conversion(call.dtype, transform.dtype)
                                : kernels.conversion(transform.dtype, call.dtype);
@@ -141,6 +143,17 @@ Transformer::Transformer(const Problem& call, const Problem& planned, const Inst
   };
   if (call.load) source_ = end_of(*call.load, source_shape(planned), false);
   if (call.store) result_ = end_of(*call.store, result_shape(planned), true);
+  if (call.load && call.load->prologue.step_count > 0) {
+    const Prologue& prologue = call.load->prologue;
+    const bool pixel = prologue.varies_by_pixel;
+    const bool varies[] = {prologue.varies_by_image, pixel, pixel, pixel,
+                           prologue.varies_by_channel};
+    prologue_ = source_, prologue_.images_per_entry = 1;
+    for (int64_t dim = kChannel, pitch = 1; dim >= 0; --dim) {
+      prologue_.entry_pitches[dim] =
+          varies[dim] ? std::exchange(pitch, pitch * source_.shape[dim]) : 0;
+    }
+  }
   if (call.load && call.algebra().follows_offsets()) {
     offset_copier_ = kernels.conversion(call.offset_dtype, call.offset_dtype);
   }
@@ -150,7 +163,7 @@ Transformer::Transformer(const Problem& call, const Problem& planned, const Inst
 // section's corner, or if they are null is laid out as the call's array.
 void Transformer::End::run(TransferKernel kernel, Transfer transfer, const Section& section,
                            const Dims* from, const Dims* to) const {
-  const bool has_entries = transfer.entries != Entries::kNone;
+  const bool has_entries = transfer.entries != Entries::kNone || transfer.prologue;
   const int64_t sharing = has_entries ? images_per_entry : 1;
   const auto next = [&](int dim, int64_t at, int64_t stop) {
     if (dim == 0 && sharing > 1) stop = lesser(stop, (at / sharing + 1) * sharing);
@@ -180,7 +193,17 @@ void Transformer::End::run(TransferKernel kernel, Transfer transfer, const Secti
 void Transformer::load(const Section& section, char* buffer, char* offsets) const {
   const Transform& load = *call_.load;
   const Dims pitches = pitches_of(section.shape);
-  if (load.map == Map::kNone) {
+  if (load.prologue.step_count > 0) {
+    prologue_.run(source_.mapper,
+                  {.from = call_.source,
+                   .to = buffer,
+                   .entry_data = load.terms,
+                   .prologue = &load.prologue,
+                   .from_dtype = load.dtype,
+                   .to_dtype = call_.dtype},
+                  section, nullptr, &pitches);
+    mask_in_place(source_, load, section, buffer, pitches);
+  } else if (load.map == Map::kNone) {
     source_.run(source_.converter, {call_.source, buffer, load.entries, load.entry_data, fill_},
                 section, nullptr, &pitches);
   } else {

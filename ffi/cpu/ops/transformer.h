@@ -44,7 +44,7 @@ class Transformer {
     Dims shape, pitches, entry_pitches;
     Margins margins[kDims];
     int64_t images_per_entry;
-    TransferKernel converter, mapper;  // with a map, the former only masks a buffer
+    TransferKernel converter, mapper;  // with a map or a prologue, the former only masks a buffer
   };
 
   void mask_in_place(const End& end, const Transform& transform, const Section& section,
@@ -60,6 +60,7 @@ class Transformer {
   const int bytes_;  // in a buffer
   const uint64_t fill_;
   End source_, result_;
+  End prologue_;  // the source, with terms for its entries
   TransferKernel offset_copier_ = nullptr;
 };
 

@@ -25,8 +25,10 @@ bool pools_whole_rows(const Problem& problem, Machine machine) {
 bool is_masked_global_sum(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
   const auto& x = problem.writes_input_shape() ? problem.store : problem.load;
+  const auto& y = problem.writes_input_shape() ? problem.load : problem.store;
   return problem.algebra().sums() && x && x->entries == Entries::kMask && x->map == Map::kNone &&
-         is_float(x->dtype) && !x->has_margins() &&
+         is_float(x->dtype) && !x->has_margins() && x->prologue.step_count == 0 &&
+         (y ? y->dtype : problem.dtype) == x->dtype &&
          (geometry.inner == 1 || !x->has_entry_per_channel) &&
          problem.activation == Activation::kNone && problem.divisor_rule == Divisor::kConstant &&
          std::ranges::all_of(geometry.axes, &Axis::is_global);
@@ -179,6 +181,7 @@ std::string text(const char* verb, const Transform& transform, DType reduced) {
   };
   add(transform.dtype != reduced, name_of(transform.dtype));
   add(transform.has_margins(), "margins");
+  add(transform.prologue.step_count > 0, "prologue");
   add(transform.map != Map::kNone, "map");
   add(transform.entries == Entries::kMask, "mask");
   add(transform.entries == Entries::kDivisors, "divisors");

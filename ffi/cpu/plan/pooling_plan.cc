@@ -280,7 +280,9 @@ class Planner {
   PoolingPlan planned(Vectorization vectorization, std::vector<Pass> passes) const {
     const int run = plain_run(problem_, std::ssize(passes));
     place_division(vectorization, passes);
-    const int64_t loaded_bytes = forcing_.tile_bytes ? forcing_.tile_bytes / 4 : kMaxLoadedBytes;
+    const int64_t loaded_bytes = forcing_.tile_bytes ? forcing_.tile_bytes / 4
+                                 : vectorization == Vectorization::kChannels ? kChunkBytes
+                                                                             : kMaxLoadedBytes;
     const Schedule schedule{problem_,
                             layout_,
                             vectorization,
@@ -294,8 +296,10 @@ class Planner {
         .channel_unit = lesser(layout_.lanes, problem_.geometry.inner),
         .keeps_images_whole = folds(problem_) && has_fixed_order() && !forcing_.tile_bytes,
         .forced_bytes = forcing_.tile_bytes};
+    // A prologue takes most of a tile's time, and fetches for itself.
+    const bool has_prologue = problem_.load && problem_.load->prologue.step_count > 0;
     return {schedule, Tiling(problem_, rules, cost_model(schedule)),
-            forcing_.uses(kPrefetching, outgrows_caches(problem_))};
+            forcing_.uses(kPrefetching, outgrows_caches(problem_) && !has_prologue)};
   }
 
   const Problem problem_;

@@ -6,6 +6,7 @@
 
 namespace jaxpool::cpu {
 
+inline constexpr int64_t kChunkBytes = 16 << 10;
 // Whether a gradient must be folded: added from the margins to the elements that they copy.
 inline bool folds(const Problem& problem) { return problem.store && problem.store->has_margins(); }
 
@@ -41,9 +42,9 @@ inline double transform_cycles(const Problem& problem, const std::optional<Trans
                                const Dims& shape, int64_t run) {
   if (!transform) return 0;
   if (transform->has_margins()) run = lesser(run, shape[3] * shape[kChannel]);
-  const double per_element = size_of(problem.dtype) * kTransferCycles +
-                             (transform->map == Map::kNone ? 0 : kMapCycles) +
-                             kTransferRunCycles / double(greater(1, run));
+  const double per_element =
+      size_of(problem.dtype) * kTransferCycles + (transform->map == Map::kNone ? 0 : kMapCycles) +
+      transform->prologue.step_count * kStepCycles + kTransferRunCycles / double(greater(1, run));
   return double(volume(shape)) * per_element + kTransferTileCycles;
 }
 

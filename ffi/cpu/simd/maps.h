@@ -125,6 +125,7 @@ inline TransferKernel map_kernel(Map map, DType dtype, bool is_backward, bool is
     case Map::kPower:
       return map_kernel_of<PowerMap>(dtype, is_backward, is_store);
     case Map::kNone:
+    case Map::kCount:
       break;
   }
   return nullptr;

@@ -44,6 +44,14 @@ JAXPOOL_INLINE inline Doubles binary_exponential(Doubles x) {
   return Doubles(DoubleBits(series) + (DoubleBits(rounded) << 52));
 }
 
+// Of a normal number, by Newton's method from a guess that halves and negates the exponent's bits.
+JAXPOOL_INLINE inline Doubles inverse_square_root(Doubles x) {
+  Doubles root = Doubles(0x5fe6eb50c7b537a9 - (DoubleBits(x) >> 1));
+  JAXPOOL_UNROLL
+  for (int i = 0; i < 3; ++i) root *= 1.5 - 0.5 * x * root * root;
+  return root;
+}
+
 // Raises numbers that are not negative. 0, infinity and NaN stay as they are.
 class Power {
  public:
@@ -57,8 +65,12 @@ class Power {
       for (int i = 1; i < factors_; ++i) product *= base;
       return product;
     }
-    if (exponent_ == 0.5) return square_root(base);
-    const Doubles power = binary_exponential(binary_logarithm(base) * exponent_);
+    // The instruction takes as long for each lane at any width, so the widest vectors do without.
+    if (exponent_ == 0.5 && kVectorBytes < 64) return square_root(base);
+    const Doubles power = exponent_ == 0.5 ? base * inverse_square_root(base)
+                          : exponent_ == -0.5
+                              ? inverse_square_root(base)
+                              : binary_exponential(binary_logarithm(base) * exponent_);
     return (base > 0) & is_finite(base) ? power : base;
   }
 

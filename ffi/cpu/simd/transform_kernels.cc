@@ -1,6 +1,7 @@
 // The table of one instruction set's loads and stores. CMake compiles this file once for each.
 #include "cpu/simd/maps.h"
 #include "cpu/simd/masked_sums.h"
+#include "cpu/simd/prologue.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 namespace {
@@ -42,6 +43,7 @@ MaskedSumKernel masked_sum(DType dtype, bool is_backward) {
 
 }  // namespace
 
-extern const TransformKernels kTransformKernels = {conversion, map_kernel, tie_settler, masked_sum};
+extern const TransformKernels kTransformKernels = {conversion, map_kernel, tie_settler, masked_sum,
+                                                   run_prologue};
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

@@ -93,6 +93,8 @@ extremum_p: Pool = _masked(
     per_shard=Windows("xx->y", merges.extremum),
     expand=_extremum,
     transformed=primitives.extremum_p.transformed,
+    reach="steps",
+    widened=primitives.with_wide_values,
 )
 # x, mask -> the same, and each winner's offset
 extremum_offsets_p: Pool = _masked(
@@ -102,6 +104,7 @@ extremum_offsets_p: Pool = _masked(
     per_shard=Windows("xx->y", merges.extremum),
     expand=_extremum_offsets,
     transformed=_transformed_extremum_offsets,
+    reach="steps",
     widened=primitives.with_wide_values,
     multiple_results=True,
 )
@@ -113,7 +116,7 @@ sum_p: Pool = _masked(
     per_shard=Windows("xxy->y", merges.windowed_sum),
     expand=_sum,
     transformed=primitives.sum_p.transformed,
-    reads_bytes=True,
+    reach="steps",
     adds=True,
 )
 # y, mask, [divisors] -> the transpose of that

@@ -99,7 +99,7 @@ norm_p: Pool = _curved(
     per_shard=Windows("xx->y"),
     expand=_norm,
     transformed=functools.partial(_transformed, primitives.sum_p),
-    reads_bytes=True,
+    reach="widening",
 )
 # dx, x, y -> the tangent of y
 tangent_p: Pool = _curved(

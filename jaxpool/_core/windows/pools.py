@@ -103,9 +103,13 @@ def extremum(
         carried = _carried(x)
         params = _params(function, backend, carried, geometry)
         family: Any = masks if valid else primitives
-        if not indices:
+        if not indices:  # lowering carries 16-bit integers, wherever no kernel takes them
             y = family.extremum_p.bind(
-                carried, *valid, minimum=minimum, activation=activation, **params
+                carried if x.dtype == bool else x,
+                *valid,
+                minimum=minimum,
+                activation=activation,
+                **params,
             )
             return primitives.narrowed(y, x.dtype)
         # A fused activation would erase the offsets of the winners that it flattens.

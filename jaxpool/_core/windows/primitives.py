@@ -24,8 +24,10 @@ from jaxpool._jax import tracing
 
 
 def with_wide_values(primitive: Pool, x: jax.Array, *mask: jax.Array, **params: Any) -> Any:
-    """Extrema and their offsets, by way of an exact copy of `x` in 32 bits."""
+    """Extrema, and any offsets, by way of an exact copy of `x` in 32 bits."""
     wide = x.astype(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int32)
+    if not primitive.multiple_results:
+        return narrowed(primitive.bind(wide, *mask, **params), x.dtype)
     y, offsets = primitive.bind(wide, *mask, **params)
     return narrowed(y, x.dtype), offsets
 
@@ -82,6 +84,8 @@ extremum_p: Pool = Pool(
     per_shard=Windows("x->y", merges.extremum),
     with_modes=strips.forward,
     transformed=transformed("extremum", like_output),
+    reach="steps",
+    widened=with_wide_values,
 )
 # x -> the same, and each winner's offset
 extremum_offsets_p: Pool = Pool(
@@ -92,6 +96,7 @@ extremum_offsets_p: Pool = Pool(
     per_shard=Windows("x->y", merges.extremum),
     with_modes=strips.forward,
     transformed=transformed("extremum_offsets", values_and_offsets, multiple_results=True),
+    reach="steps",
     widened=with_wide_values,
     multiple_results=True,
 )
@@ -127,7 +132,7 @@ sum_p: Pool = Pool(
     per_shard=Windows("x->y", merges.windowed_sum),
     with_modes=strips.forward,
     transformed=transformed("sum", like_output),
-    reads_bytes=True,
+    reach="steps",
     adds=True,
 )
 # y -> for each element of x, the sum of y over its divisor in the windows that hold it

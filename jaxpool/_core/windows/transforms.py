@@ -1,4 +1,4 @@
-"""Calls to the CPU's kernels that apply masks, padding modes and powers as they load and store.
+"""Calls to the CPU's kernels that apply masks, modes, prologues and maps as they load and store.
 
 Their primitives appear only while others are lowered, so JAX never transforms them.
 `ffi/common/transform_family.h` lists their operands.
@@ -36,12 +36,16 @@ def transformed(name: str, shape: Rule, multiple_results: bool = False) -> Rule:
         multiple_results=multiple_results,
     )
 
-    def bind(x: jax.Array, *rest: jax.Array, geometry: Geometry, **params: Any) -> Any:
+    def bind(
+        x: jax.Array, *rest: jax.Array, geometry: Geometry, terms: Any = None, **params: Any
+    ) -> Any:
         batch_rank = geometry.dims[0]
         x = x.astype(np.uint8) if x.dtype == bool else x
         for i in [i for i, array in enumerate(rest) if array.dtype == bool]:
             batch_rank, entries = _shared(geometry, x, rest[i].astype(np.uint8), *rest[i + 1 :])
             rest = *rest[:i], *entries
+        if terms is not None:  # which have no batch axes, so that XLA must not split the call
+            batch_rank, rest = 0, (*rest, terms)
         return primitive.bind(x, *rest, geometry=geometry, batch_rank=batch_rank, **params)
 
     return bind
@@ -62,8 +66,19 @@ def _shared(geometry: Geometry, x: jax.Array, *entries: jax.Array) -> tuple[int,
 
 
 def _call(
-    geometry: Geometry, batch_rank: int, dtype: np.dtype, p: float = 0, **params: Any
+    geometry: Geometry,
+    batch_rank: int,
+    dtype: np.dtype,
+    steps: tuple[int, ...] = (),
+    map: int = 1,
+    p: float = 0,
+    **params: Any,
 ) -> kernels.CustomCall:
     modes = np.array([PADDING_MODES.index(axis.mode) for axis in geometry.axes], np.int64)
     attributes = kernels.window_call(geometry, **params).attributes
-    return kernels.CustomCall(batch_rank, attributes | {"modes": modes, "p": np.float64(p)})
+    attributes["modes"] = modes
+    if steps:
+        attributes["steps"] = np.array(steps, np.int64)
+    if p:
+        attributes |= {"map": np.int32(map), "p": np.float64(p)}
+    return kernels.CustomCall(batch_rank, attributes)

@@ -1,0 +1,140 @@
+"""Finds a pool's *prologue*: the scales, biases, casts and clamps that lead to its input."""
+
+import collections
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+
+_FLOATS = "float32", "bfloat16", "float16"
+_BYTES = "bool", "int8", "uint8"
+_SOURCES = _FLOATS + _BYTES
+_CALLS = "jit", "custom_jvp_call"
+_COMPARISONS = "gt", "ge", "lt", "le"
+
+
+class Step(NamedTuple):
+    """One operation on the elements."""
+
+    name: str  # "add", "sub", "mul", "max", "min" or "cast"
+    dtype: np.dtype  # of its result
+    term: Any = None  # its other operand: a `Literal`, or a variable of the program
+
+
+class Prologue(NamedTuple):
+    """Steps, and the arrays that they take: their source, and each term that is no `Literal`."""
+
+    steps: tuple[Step, ...]
+    types: list[Any]
+    values: list[Any]  # in the module that is being lowered
+
+
+def find(operand: Any, accepts: Callable[[list[Step]], bool]) -> Prologue | None:
+    """The longest one that `accepts` allows, for the pool that is being lowered.
+
+    There is none if the program also uses the pooled values elsewhere. XLA would compute its own
+    copy of them, perhaps with other rounding, and then `max_pool(x) == x` could miss a peak.
+    """
+    jaxpr, pool, values = _lowering()
+    if pool is None or isinstance(pool.invars[0], Literal):
+        return None
+    if values.get(pool.invars[0]) != operand:  # JAX lowers it apart, in a function of its own
+        return None
+    makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
+    source, steps, pooled_values = pool.invars[0], list[Step](), []
+    while source in makers and (found := _undo(makers[source], lambda atom: atom)):
+        if not accepts(found[1] + steps):
+            break
+        if all(step.name in ("max", "min", "cast") for step in steps):
+            pooled_values.append(source)
+        source, steps = found[0], found[1] + steps
+    only_casts = all(step.name == "cast" for step in steps)
+    if not steps or (not only_casts and _is_used_elsewhere(jaxpr, pooled_values)):
+        return None
+    arrays = [source, *(step.term for step in steps if is_traced(step))]
+    if not all(var in values for var in arrays):
+        return None
+    return Prologue(tuple(steps), [var.aval for var in arrays], [values[var] for var in arrays])
+
+
+def is_traced(step: Step) -> bool:
+    return step.term is not None and not isinstance(step.term, Literal)
+
+
+def _lowering() -> tuple[Any, Any, Any]:
+    """The program that JAX is lowering, its current equation, and its variables' values so far.
+
+    A rule is not given these, and the module shows nothing of what comes after. So they are read
+    from JAX's own loop. If a release changes that loop, none is found, which costs only time.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "jaxpr_subcomp":
+        frame = frame.f_back
+    found = tuple(frame.f_locals.get(name) for name in ("jaxpr", "eqn", "env")) if frame else ()
+    return found if len(found) == 3 and None not in found else (None, None, None)
+
+
+def _undo(equation: Any, outside: Callable[[Any], Any]) -> tuple[Any, list[Step]] | None:
+    """The operand that holds the elements, and the steps from it to the equation's result.
+
+    `outside` finds an operand in the pool's own program, or gives None.
+    """
+    if len(equation.outvars) != 1 or equation.effects:
+        return None
+    name, result = equation.primitive.name, equation.outvars[0].aval
+    whole = [x for x in equation.invars if getattr(x.aval, "shape", None) == result.shape]
+    if len(whole) != 1 or isinstance(whole[0], Literal):
+        return None
+    source, given, dtype = whole[0], whole[0].aval.dtype.name, result.dtype.name
+    if name in _CALLS:
+        steps = _undo_call(equation, source, outside)
+        return None if steps is None else (source, steps)
+    if name == "convert_element_type":
+        fits = given in _BYTES if dtype == "int32" else dtype in _FLOATS and given in _SOURCES
+        return (source, [Step("cast", result.dtype)]) if fits else None
+    if name not in ("add", "sub", "mul", "max", "min") or given != dtype or dtype not in _FLOATS:
+        return None
+    is_first = source is equation.invars[0]
+    term = outside(equation.invars[is_first])
+    if name in ("max", "min"):
+        fits = isinstance(term, Literal) and _is_plain_bound(term.val)
+    else:  # how XLA rounds in float16 depends on the processor
+        fits = term is not None and dtype != "float16" and (is_first or name != "sub")
+    return (source, [Step(name, result.dtype, term)]) if fits else None
+
+
+def _undo_call(call: Any, source: Any, outside: Callable[[Any], Any]) -> list[Step] | None:
+    body = next(jaxprs_in_params(call.params))
+    arguments = dict(zip(body.invars, call.invars, strict=True))
+    makers = {var: equation for equation in body.eqns for var in equation.outvars}
+
+    def inside(atom: Any) -> Any:
+        """It sees through the cast of an argument, since a step casts its own term."""
+        if isinstance(atom, Literal):
+            return atom
+        if atom in makers and makers[atom].primitive.name == "convert_element_type":
+            atom = makers[atom].invars[0]
+        return outside(arguments[atom]) if atom in list(arguments) else None
+
+    var, steps = body.outvars[0], list[Step]()
+    while not isinstance(var, Literal) and var in makers and (found := _undo(makers[var], inside)):
+        var, steps = found[0], found[1] + steps
+    return steps if not isinstance(var, Literal) and arguments.get(var) is source else None
+
+
+def _is_plain_bound(bound: Any) -> bool:
+    """The kernels would not keep a bound of NaN, nor order one of -0."""
+    number = np.asarray(bound).astype(np.float64)
+    return bool(np.all((number == number) & ((number != 0) | ~np.signbit(number))))
+
+
+def _is_used_elsewhere(jaxpr: Any, variables: list[Any]) -> bool:
+    """Each has one use on the way to the pool. A ReLU's derivative also compares with a number."""
+    uses = collections.Counter(map(id, jaxpr.outvars))
+    for equation in jaxpr.eqns:
+        has_literal = any(isinstance(x, Literal) for x in equation.invars)
+        if not (has_literal and equation.primitive.name in _COMPARISONS):
+            uses.update(map(id, equation.invars))
+    return any(uses[id(var)] > 1 for var in variables)
