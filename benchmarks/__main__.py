@@ -25,6 +25,7 @@ from jaxpool._backends import extension
 _SUITE_MODULES = (
     "scaling",
     "against_lax",
+    "fused",
     "masks_and_modes",
     "norms",
     "regions",

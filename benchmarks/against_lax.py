@@ -14,11 +14,11 @@ from benchmarks.contenders import Contender, in_jax, jaxpool_pool, lax_pool
 from benchmarks.measure import data
 from benchmarks.scaling import Ratios
 
-_ROUNDS = 9  # ties are the rule here, and take more rounds to tell
+_ROUNDS, _TURN = 9, 0.02  # ties are the rule here, and take many short turns to tell
 
 
 def _speedup(theirs: Contender, ours: Contender, rounds: int = _ROUNDS) -> float:
-    times = timing.race({"theirs": theirs, "ours": ours}, rounds)
+    times = timing.race({"theirs": theirs, "ours": ours}, rounds, _TURN)
     return times["theirs"] / times["ours"]
 
 
@@ -28,12 +28,23 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Contender:
     return Contender(start, jax.block_until_ready, lambda tree: [ravel_pytree(tree)[0]])
 
 
+def program_times(name: str, mode: str) -> dict[str, float]:
+    def built(pools: programs.Pools) -> Contender:
+        step, arguments = programs.step(name, pools, mode)
+        return _call(jax.jit(step), *arguments)
+
+    real = {"jaxpool": programs.JAXPOOL, "XLA path": programs.XLA_PATH, "Flax": programs.FLAX}
+    contenders = {label: built(pools) for label, pools in real.items()}
+    timing.require_agreement(contenders, 1e-3)
+    return timing.race(contenders | {"free": built(programs.FREE)}, _ROUNDS, _TURN)
+
+
 def _program(name: str, dtype: str) -> Ratios:
     for mode in programs.MODES if dtype == "float32" else ():
-        steps = [programs.step(name, pools, mode) for pools in (programs.FLAX, programs.JAXPOOL)]
-        flax, ours = (_call(jax.jit(step), *arguments) for step, arguments in steps)
-        timing.require_agreement({"jaxpool": ours, "Flax": flax}, 1e-3)
-        yield f"Program {name}, {mode}", _speedup(flax, ours)
+        times = program_times(name, mode)
+        yield f"Program {name}, {mode}", times["Flax"] / times["jaxpool"]
+        yield f"Program {name}, {mode}, on the XLA path", times["Flax"] / times["XLA path"]
+        yield f"Program {name}, {mode}, with a free pool", times["Flax"] / times["free"]
 
 
 def _eager(dtype: str) -> Ratios:

@@ -121,7 +121,13 @@ def _torch_pool(row: Row, rank: int) -> Callable[[Any], Any]:
     return lambda x: unpool(*maximum(x, *windows, return_indices=True), *windows)
 
 
-def pytorch(row: Row, x: np.ndarray, dy: np.ndarray, is_compiled: bool = False) -> Contender:
+def pytorch(
+    row: Row,
+    x: np.ndarray,
+    dy: np.ndarray,
+    is_compiled: bool = False,
+    before: Callable[[Any], Any] = lambda x: x,
+) -> Contender:
     import torch
 
     on_gpu = jax.default_backend() == "gpu"
@@ -138,7 +144,11 @@ def pytorch(row: Row, x: np.ndarray, dy: np.ndarray, is_compiled: bool = False) 
         tensors = [(t.squeeze(1) if lifted else t).detach().contiguous() for t in moved]
         return list(map(jnp.from_dlpack, tensors))
 
-    pool = _torch_pool(row, row.workload.rank + lifted)
+    alone = _torch_pool(row, row.workload.rank + lifted)
+
+    def pool(x: Any) -> Any:
+        return alone(before(x))
+
     if is_compiled:
         torch.compiler.reset()  # or, after a few rows, it would stop compiling and run eagerly
         pool = torch.compile(pool, fullgraph=True, dynamic=False)
@@ -207,6 +217,7 @@ _CONTENDERS: list[tuple[str, Builder, str, str]] = [
     ("jaxpool", lambda row, *arrays: in_jax(jaxpool_pool(row), row, *arrays), "cpu gpu", ""),
     ("lax", lambda row, *arrays: in_jax(lax_pool(row), row, *arrays), "cpu gpu", ""),
     ("PyTorch", pytorch, "cpu gpu", "torch"),
+    ("torch.compile", functools.partial(pytorch, is_compiled=True), "cpu", "torch"),
     ("torch.compile", functools.partial(pytorch, is_compiled=True), "gpu", "torch triton"),
     ("cuDNN", _cudnn, "gpu", ""),
     ("ONNX Runtime", _onnx_runtime, "cpu", "onnx onnxruntime"),

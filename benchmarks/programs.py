@@ -26,12 +26,30 @@ def _spatial(reduce: Callable[..., jax.Array], keyword: str) -> Callable[[jax.Ar
 
 
 FLAX = Pools(nn.max_pool, nn.avg_pool, _spatial(jnp.max, "axis"), _spatial(jnp.mean, "axis"))
-JAXPOOL = Pools(
-    jaxpool.max_pool,
-    jaxpool.avg_pool,
-    _spatial(jaxpool.global_max_pool, "axes"),
-    _spatial(jaxpool.global_avg_pool, "axes"),
-)
+
+
+def _ours(backend: str) -> Pools:
+    def bound(name: str) -> Callable[..., jax.Array]:
+        return functools.partial(getattr(jaxpool, f"{name}_pool"), backend=backend)
+
+    wholes = (_spatial(bound(name), "axes") for name in ("global_max", "global_avg"))
+    return Pools(bound("max"), bound("avg"), *wholes)
+
+
+def _one_tap(x: jax.Array, window_shape: Any, strides: Any = None, *args: Any, **_: Any) -> Any:
+    shape = jax.eval_shape(lambda x: nn.max_pool(x, window_shape, strides, *args), x).shape
+    steps = 1, *(strides or [1] * len(window_shape)), 1
+    limits = [(size - 1) * step + 1 for size, step in zip(shape, steps, strict=True)]
+    return lax.slice(x, [0] * x.ndim, limits, steps)
+
+
+def _one_pixel(x: jax.Array) -> jax.Array:
+    return x.reshape(len(x), -1, x.shape[-1])[:, 0]
+
+
+JAXPOOL, XLA_PATH = _ours("auto"), _ours("xla")
+# One element of each window: results of the right shapes, at about no cost.
+FREE = Pools(_one_tap, _one_tap, _one_pixel, _one_pixel)
 
 Body = Callable[["Model", jax.Array], jax.Array]
 
@@ -122,6 +140,16 @@ def densenet_transition(m: Model, x: jax.Array) -> jax.Array:
 @_program(8, 112, 112, 64)
 def affine_relu_max(m: Model, x: jax.Array) -> jax.Array:
     return m.halve(nn.relu(_affine(x)))
+
+
+@_program(16, 56, 56, 128)
+def affine_relu_global_max(m: Model, x: jax.Array) -> jax.Array:
+    return m.pools.global_max(nn.relu(_affine(x)))
+
+
+@_program(64, 7, 7, 2048)
+def affine_relu_global_mean(m: Model, x: jax.Array) -> jax.Array:
+    return m.pools.global_avg(nn.relu(_affine(x)))
 
 
 @_program(4, 112, 112, 3)
@@ -232,14 +260,19 @@ def centernet_peaks(m: Model, x: jax.Array) -> jax.Array:
 
 
 @_program(4, 128, 128, 3)
-def ssim(m: Model, x: jax.Array) -> jax.Array:
-    mean = functools.partial(m.pools.avg, window_shape=(11, 11))
+def ssim(m: Model, x: jax.Array, window: int = 11) -> jax.Array:
+    mean = functools.partial(m.pools.avg, window_shape=(window, window))
     y = m.weights(*x.shape)
     mx, my = mean(x), mean(y)
     covariance, variances = mean(x * y) - mx * my, mean(x * x) + mean(y * y) - mx**2 - my**2
     return (
         (2 * mx * my + 1e-4) * (2 * covariance + 9e-4) / (mx**2 + my**2 + 1e-4) / (variances + 9e-4)
     )
+
+
+@_program(4, 192, 320, 3)
+def ssim_3x3(m: Model, x: jax.Array) -> jax.Array:
+    return ssim(m, x, 3)
 
 
 @_program(1, 8, 8, 4)

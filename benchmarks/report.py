@@ -70,6 +70,18 @@ def summary(results: Results, ratios: Mapping[str, Mapping[str, float]]) -> str:
                 mean,
                 [raced.get(r) for r in core if r.mode == "backward"],
             ),
+            *(
+                (
+                    f"{words}, over `torch.compile`",
+                    mean,
+                    [
+                        t.get("torch.compile", 0) / t["jaxpool"]
+                        for r, t in core.items()
+                        if r.mode == mode
+                    ],
+                )
+                for mode, words in (("forward", "Forward"), ("backward", "With backward"))
+            ),
             ("Worst row, over the best peer", min, [raced.get(r) for r in core]),
             (
                 "Worst adaptive, global or unpooling row",

@@ -110,10 +110,11 @@ def _noise(dtype: str) -> np.ndarray:
     return np.random.default_rng(0).uniform(0, 255, 1_000_003).astype(jnp.dtype(dtype))
 
 
-def measure(case: Case) -> dict[str, float]:
-    """The milliseconds of jaxpool and of the floor."""
-    x, dy = (np.resize(_noise(case.dtype), shape) for shape in (case.shape, case.output_shape()))
+def _arrays(case: Case) -> list[np.ndarray]:
+    return [np.resize(_noise(case.dtype), shape) for shape in (case.shape, case.output_shape())]
 
+
+def contender(case: Case) -> Contender:
     @jax.jit
     def step(x: jax.Array, dy: jax.Array) -> Any:
         if not case.backward:
@@ -121,8 +122,14 @@ def measure(case: Case) -> dict[str, float]:
         y, pull_back = jax.vjp(case.pool, x)
         return y, pull_back(dy)
 
-    ours = Contender(functools.partial(step, *jax.device_put((x, dy))), jax.block_until_ready)
-    contenders = {"jaxpool": ours, "floor": floor.of_arrays(x, dy, case.backward)}
+    arguments = jax.device_put(_arrays(case))
+    return Contender(functools.partial(step, *arguments), jax.block_until_ready)
+
+
+def measure(case: Case) -> dict[str, float]:
+    """The milliseconds of jaxpool and of the floor."""
+    x, dy = _arrays(case)
+    contenders = {"jaxpool": contender(case), "floor": floor.of_arrays(x, dy, case.backward)}
     return timing.race(contenders, rounds=2, turn=_TURN)
 
 

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from benchmarks.contenders import Contender
 _ROUNDS = 3
 _TURN = 0.05  # seconds
 _REST = 0.4  # of a turn, for the last contender's threads to stop spinning
+_FAR_BEHIND = 5  # times the fastest: another round would not change the ranking
 _GPU_QUEUE = 10  # calls in flight, so that the device, not the launch, sets the time
 
 
@@ -36,6 +37,10 @@ def require_agreement(contenders: Mapping[str, Contender], tolerance: float) -> 
                 raise RuntimeError(f"{name} and {first} give different results")
 
 
+def _is_far_behind(own: list[float], everyone: Iterable[list[float]], turn: float) -> bool:
+    return bool(own) and min(own) > max(2 * turn, _FAR_BEHIND * min(map(min, everyone)))
+
+
 def race(
     contenders: Mapping[str, Contender], rounds: int = _ROUNDS, turn: float = _TURN
 ) -> dict[str, float]:
@@ -44,6 +49,8 @@ def race(
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
+            if _is_far_behind(samples[name], samples.values(), turn):
+                continue
             time.sleep(_REST * turn)
             _sample(contender, 1)  # wins back its caches and pages, which can take a whole turn
             end = time.perf_counter() + turn

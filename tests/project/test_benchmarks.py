@@ -1,16 +1,30 @@
 """The benchmark's contenders compute the same thing. Nothing here depends on a time."""
 
 import dataclasses
-import functools
 import json
 
 import jax
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import against_lax, contenders, measure, programs, report, workloads
+from benchmarks import (
+    against_lax,
+    contenders,
+    fused,
+    measure,
+    programs,
+    report,
+    sweep,
+    techniques,
+    workloads,
+)
 
 pytestmark = pytest.mark.torch
+
+
+def quick_builders():
+    """`torch.compile` takes seconds for each row, and has a test of its own."""
+    return {name: b for name, b in contenders.installed().items() if name != "torch.compile"}
 
 
 def shrunk(row):
@@ -21,7 +35,7 @@ def shrunk(row):
 
 @pytest.mark.parametrize("name", ["temporal_max", "unet3d", "poolformer", "segnet_unpool"])
 def test_rows_are_checked_measured_and_reported(name, tmp_path):
-    builders = contenders.installed()
+    builders = quick_builders()
     rows = [shrunk(row) for row in workloads.rows() if row.workload.name == name]
     measured = {row: measure.measure(row, builders) for row in rows if row.dtype == "float32"}
     assert not any(failures for _, failures in measured.values())
@@ -39,19 +53,23 @@ def test_a_peer_that_fails_or_disagrees_loses_only_its_own_time():
         "wrong": lambda *arguments: contenders.in_jax(lambda x: 1.001 * pool(x), *arguments),
         "broken": lambda *arguments: contenders.in_jax(lambda x: 1 / 0, *arguments),
     }
-    times, failures = measure.measure(row, contenders.installed() | peers)
+    times, failures = measure.measure(row, quick_builders() | peers)
     assert {"jaxpool", "lax", "floor"} <= set(times) and not set(peers) & set(times)
     assert "differs from jaxpool by 0.001" in failures["wrong"]
     assert "ZeroDivisionError" in failures["broken"]
 
 
 def test_torch_compile_agrees():
-    """It is a peer only on a GPU, but it is built in the same way here."""
     row = shrunk(workloads.Row(workloads.CORE[1], "NHWC", "float32", "backward"))
-    compiled = functools.partial(contenders.pytorch, is_compiled=True)
-    builders = {"jaxpool": contenders.installed()["jaxpool"], "torch.compile": compiled}
-    times, failures = measure.measure(row, builders)
+    times, failures = measure.measure(row, contenders.installed())
     assert "torch.compile" in times, failures
+    assert set(fused.measure(row._replace(mode="forward"))) > {"jaxpool", "torch.compile"}
+
+
+def test_other_plans_are_forced_and_timed():
+    case = sweep.Case("max_pool", (2, 40, 40, 16), (5, 1))
+    ratios = {(name, way): ratio for name, way, _, ratio in techniques.measure(case)}
+    assert ratios["sliding", "avoided"] > 0 and ("sliding", "wanted") not in ratios
 
 
 def test_the_training_step_and_the_commonest_rows_come_first(capsys):
