@@ -15,6 +15,8 @@ from jax.core import max_dim, min_dim
 
 Size: TypeAlias = Any  # an int or a symbolic dimension
 Shape: TypeAlias = tuple[Size, ...]
+TapWeights: TypeAlias = tuple[float, ...]  # along one axis
+Weights: TypeAlias = tuple[TapWeights, ...]  # for each pooled axis; empty if all are 1
 
 SIZE_LIMIT = 2**31
 Mode: TypeAlias = Literal["constant", "wrap", "reflect", "symmetric", "edge"]
@@ -132,6 +134,12 @@ class Axis:
     def overhang(self) -> Size:
         """How far the last window reaches past the input. Negative if it stops short."""
         return self.span - self.pad_low - self.size
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a window may reach past the elements."""
+        edges = self.pad_low, self.span - self.pad_low - self.end
+        return not is_static(*edges) or max(edges) > 0
 
     @property
     def pad_high_with_overhang(self) -> Size:

@@ -21,6 +21,9 @@ MIN_PROLOGUE_CHANNELS = 16
 # Of the input's elements. More terms would cost as much to write as the prologue's result.
 MAX_TERM_SHARE = 1 / 4
 
+# A rolling mean keeps a window for each lane of a vector, so longer ones are two plain sums.
+MAX_ROLLED_WINDOW = 1 << 14
+
 # Pools that are composed from others.
 
 # With fewer, the many small operations of a padding mode's strips cost more than a padded copy.
@@ -45,6 +48,13 @@ MAX_JOINT_TAPS = 255
 MAX_PADDED_COPY = 1 << 16
 # A table that lists each element more often would take too many times the array's memory.
 MAX_GATHERED_WINDOWS = 8
+# Up to here, the weighted taps of an axis are one fusion. More are a loop, with several in a step.
+MAX_FOLDED_TAPS = 16
+TAPS_IN_A_LOOP_STEP = 8
+# 5x5 and 3x3x3. A larger sorting network takes seconds to compile.
+MAX_SORTED_TAPS = 27
+# A footprint's extremum is composed from up to this many boxes. Each is a call in the program.
+MAX_FOOTPRINT_BOXES = 32
 # RoI align gathers up to this many samples along each side of a bin. More go into a matrix.
 MAX_GATHERED_RATIO = 8
 # How many boxes share one product with those matrices.

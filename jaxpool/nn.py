@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._api import adaptive, fractional, gem, lp, regions, sliding, unpool
+from jaxpool._api import adaptive, blur, fractional, gem, lp, regions, sliding, statistics, unpool
 from jaxpool._api.arguments import (
     AS_STORED,
     Arguments,
@@ -25,13 +25,16 @@ from jaxpool._api.arguments import (
     Sizes,
     is_sequence,
 )
+from jaxpool._api.statistic_arguments import StatisticArguments, WindowWeights
 from jaxpool._backends.activation import Activation
 from jaxpool._backends.choose import Backend
+from jaxpool._core.statistics.quantiles import Method
 
 __all__ = [
     "AdaptiveAvgPool",
     "AdaptiveMaxPool",
     "AvgPool",
+    "BlurPool",
     "FractionalMaxPool",
     "GemPool",
     "GlobalAvgPool",
@@ -39,11 +42,15 @@ __all__ = [
     "LpPool",
     "MaxPool",
     "MaxUnpool",
+    "MedianPool",
     "MinPool",
     "MultiscaleRoiAlign",
+    "QuantilePool",
     "RoiAlign",
     "RoiMaxPool",
+    "StdPool",
     "SumPool",
+    "VarPool",
 ]
 
 _Class = TypeVar("_Class", bound=type)
@@ -99,6 +106,21 @@ class _Maskable(_Layer):
         return type(self)._function(inputs, where=where, **vars(self))
 
 
+class _Weighable:
+    _function: ClassVar[Callable[..., Any]]
+
+    def __call__(
+        self,
+        inputs: ArrayLike,
+        *,
+        where: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        key: Any = None,
+    ) -> Any:
+        """Pools `inputs`. Equinox passes a `key` to every layer; it is not used."""
+        return type(self)._function(inputs, where=where, weights=weights, **vars(self))
+
+
 @_layer
 class _Sliding(_Maskable):
     window_shape: Sizes
@@ -111,7 +133,15 @@ class _Sliding(_Maskable):
 
 
 @_layer
-class _Extremum(_Sliding):
+class _Counting(_Sliding):
+    _arguments = StatisticArguments
+
+    _: KW_ONLY
+    min_count: int | None = None
+
+
+@_layer
+class _Extremum(_Counting):
     _: KW_ONLY
     return_indices: bool = False
     activation: Activation | None = None
@@ -132,7 +162,7 @@ class MinPool(_Extremum):
 
 
 @_layer
-class AvgPool(_Sliding):
+class AvgPool(_Weighable, _Counting):
     """`jaxpool.avg_pool` as a layer."""
 
     _function = sliding.avg_pool
@@ -141,16 +171,18 @@ class AvgPool(_Sliding):
     _: KW_ONLY
     divisor_override: float | None = None
     activation: Activation | None = None
+    window_weights: WindowWeights | None = None
 
 
 @_layer
-class SumPool(_Sliding):
+class SumPool(_Weighable, _Counting):
     """`jaxpool.sum_pool` as a layer."""
 
     _function = sliding.sum_pool
 
     _: KW_ONLY
     activation: Activation | None = None
+    window_weights: WindowWeights | None = None
 
 
 @_layer
@@ -161,6 +193,61 @@ class LpPool(_Sliding):
 
     _: KW_ONLY
     p: float = 2.0
+
+
+@_layer
+class BlurPool(_Maskable):
+    """`jaxpool.blur_pool` as a layer."""
+
+    _function = blur.blur_pool
+
+    window_shape: Sizes = 3
+    strides: Sizes | None = 2
+    padding: Padding = "REFLECT"
+    _: KW_ONLY
+    padding_mode: PaddingMode = "constant"
+
+
+@_layer
+class _Variance(_Counting):
+    _: KW_ONLY
+    ddof: int = 0
+    window_weights: WindowWeights | None = None
+
+
+@_layer
+class VarPool(_Variance):
+    """`jaxpool.var_pool` as a layer."""
+
+    _function = statistics.var_pool
+
+
+@_layer
+class StdPool(_Variance):
+    """`jaxpool.std_pool` as a layer."""
+
+    _function = statistics.std_pool
+
+
+@_layer
+class MedianPool(_Counting):
+    """`jaxpool.median_pool` as a layer."""
+
+    _function = statistics.median_pool
+
+    _: KW_ONLY
+    method: Method = "linear"
+
+
+@_layer
+class QuantilePool(_Counting):
+    """`jaxpool.quantile_pool` as a layer."""
+
+    _function = statistics.quantile_pool
+
+    _: KW_ONLY
+    q: float
+    method: Method = "linear"
 
 
 @_layer
@@ -175,7 +262,7 @@ class AdaptiveMaxPool(_Maskable):
 
 
 @_layer
-class AdaptiveAvgPool(_Maskable):
+class AdaptiveAvgPool(_Weighable, _Layer):
     """`jaxpool.adaptive_avg_pool` as a layer."""
 
     _function = adaptive.adaptive_avg_pool
@@ -194,7 +281,7 @@ class GlobalMaxPool(_Maskable):
 
 
 @_layer
-class GlobalAvgPool(_Maskable):
+class GlobalAvgPool(_Weighable, _Layer):
     """`jaxpool.global_avg_pool` as a layer."""
 
     _function = adaptive.global_avg_pool

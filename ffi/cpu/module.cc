@@ -11,6 +11,7 @@
 #include "common/transform_family.h"
 #include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
+#include "cpu/statistic_dispatch.h"
 
 // A future costs a tiny call a tenth of its time, so a handler returns one only if it has to.
 using Outcome = std::variant<xla::ffi::Error, xla::ffi::Future>;
@@ -57,7 +58,7 @@ PlanSummary summarize_call(const std::string& target, const ArrayTypes& operands
   require(vector_bytes == 0 || vector_bytes == 16 || vector_bytes == 32 || vector_bytes == 64,
           "vector_bytes must be 16, 32 or 64");
   const Machine machine = vector_bytes ? Machine{vector_bytes} : chosen.load()->machine;
-  return plan_call<TransformFamily, RegionFamily>(
+  return plan_call<TransformFamily, RegionFamily, StatisticFamily>(
       target, operands, results, attributes,
       [&](const auto& problem) { return summarize(problem, machine); });
 }
@@ -79,7 +80,7 @@ void choose(const std::string& name) {
 }
 
 nanobind::dict handlers() {
-  nanobind::dict table = handler_table<Platform, TransformFamily, RegionFamily>();
+  nanobind::dict table = handler_table<Platform, TransformFamily, RegionFamily, StatisticFamily>();
   for (const auto& [name, op] : kFormerTargets) table[name] = table[operation(op).target];
   return table;
 }

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Options, OutputSizes, Sizes, WithIndices
 from jaxpool._backends.choose import Backend
+from jaxpool._core.statistics import weighted
 from jaxpool._core.windows import pools
 from jaxpool._geometry import Divisor, Taps
 
@@ -82,6 +83,7 @@ def adaptive_avg_pool(
     *,
     axes: Sizes | None = None,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     backend: Backend = "auto",
 ) -> jax.Array:
     """The mean of each of a given number of bins.
@@ -96,6 +98,7 @@ def adaptive_avg_pool(
             before the last. With an integer `output_shape`, all but the first and the last.
             That would be a guess for an array of three axes, which is an error.
         where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
+        weights: A weight of at least 0 for each element. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -106,7 +109,8 @@ def adaptive_avg_pool(
         >>> jaxpool.adaptive_avg_pool(jnp.ones((2, 13, 9, 8)), (7, None)).shape
         (2, 7, 9, 8)
     """
-    return _average("adaptive_avg_pool", inputs, where, output_shape, axes, True, backend)
+    options = output_shape, axes, True, backend
+    return _average("adaptive_avg_pool", inputs, where, *options, weights=weights)
 
 
 def global_max_pool(
@@ -145,6 +149,7 @@ def global_avg_pool(
     axes: Sizes | None = None,
     keepdims: bool = False,
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     backend: Backend = "auto",
 ) -> jax.Array:
     """The mean over whole axes, added up in float32 or wider and rounded once.
@@ -155,6 +160,7 @@ def global_avg_pool(
             needs it: 1 for a batch of sequences, and `(0, 1)` for one image.
         keepdims: Whether the pooled axes stay, with size 1.
         where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
+        weights: A weight of at least 0 for each element. It broadcasts to `inputs`.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -167,7 +173,7 @@ def global_avg_pool(
         >>> jaxpool.global_avg_pool(image, axes=1).shape  # as a batch of 7 sequences
         (7, 3)
     """
-    return _average("global_avg_pool", inputs, where, 1, axes, keepdims, backend)
+    return _average("global_avg_pool", inputs, where, 1, axes, keepdims, backend, weights=weights)
 
 
 @eager.pooling
@@ -196,7 +202,7 @@ def _average(
     check: Arguments, x: jax.Array, sizes: Any, axes: Any, keepdims: bool, backend: str
 ) -> eager.Compiled:
     return eager.compiled(
-        pools.windowed_sum,
+        weighted.windowed_sum,
         squeezes=not check.flag("keepdims", keepdims),
         function=check.function,
         geometry=check.bins(check.array("inputs", x).shape, sizes, axes),

@@ -234,6 +234,16 @@ class Arguments:
             self.reject("where", mask.dtype, accepts, TypeError)
         return self.broadcastable("where", mask.astype(bool), shape, "inputs")
 
+    def weights(self, value: Any, shape: Shape) -> jax.Array:
+        weights = self.array("weights", value)
+        if jnp.iscomplexobj(weights):
+            self.reject("weights", weights.dtype, "real", TypeError)
+        # Those on a device would have to be waited for.
+        is_on_host = not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
+        if is_on_host and (least := np.min(value, initial=0)) < 0:
+            self.reject("weights", least.item(), "at least 0")
+        return self.broadcastable("weights", weights, shape, "inputs")
+
     def floor(self, value: Any) -> float:
         if not 0 <= (eps := self.number("eps", value)) < math.inf:
             self.reject("eps", value, "at least 0 and finite")
@@ -390,7 +400,9 @@ class Arguments:
         if is_static(*result) and math.prod(result) > _MAX_ELEMENTS:
             self.reject(name, value, f"small enough for the result, of shape {result}, to exist")
 
-    def check_paddable(self, padding: Any, geometry: Geometry, shape: Shape, padded: Shape) -> None:
+    def check_paddable(
+        self, padding: Any, geometry: Geometry, shape: Shape, padded: Shape, name: str = "padding"
+    ) -> None:
         """For a pool that may have to store a `padded` copy of its input."""
         sizes = [math.prod(each) for each in (padded, shape, geometry.out_shape(shape))]
         if is_static(*sizes) and sizes[0] > max(_FREE_PADDED_COPY, _MAX_GROWTH * max(sizes[1:])):
@@ -398,7 +410,7 @@ class Arguments:
                 f"such that the padded input, of shape {padded}, holds at most 2^26 elements, or "
                 f"{_MAX_GROWTH} times as many as the input or the result"
             )
-            self.reject("padding", padding, accepts)
+            self.reject(name, padding, accepts)
 
     def check_indexable(self, name: str, value: Any, sizes: Sequence[Size]) -> None:
         pixels = math.prod(sizes)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxpool._api.arguments import Arguments
 from jaxpool._core.entry import entry_point
 
-Compiled = Callable[[jax.Array, jax.Array | None], Any]  # takes the inputs and their mask
+Compiled = Callable[..., Any]  # takes the inputs, their mask or None, and perhaps their weights
 _Read = TypeVar("_Read")
 
 MAX_REMEMBERED = 4096
@@ -50,10 +50,13 @@ def pooling(read: Callable[..., Compiled]) -> Callable[..., Any]:
     """`(function, inputs, where, *arguments) -> results`, from what reads those arguments."""
     cached = remembered(read)
 
-    def pool(function: str, inputs: Any, where: Any, *arguments: Any) -> Any:
+    def pool(function: str, inputs: Any, where: Any, *arguments: Any, weights: Any = None) -> Any:
         x = inputs if isinstance(inputs, jax.Array) else Arguments(function).array("inputs", inputs)
         compiled = cached(function, x, *arguments)
-        return compiled(x, None if where is None else Arguments(function).mask(where, x.shape))
+        mask = None if where is None else Arguments(function).mask(where, x.shape)
+        if weights is None:
+            return compiled(x, mask)
+        return compiled(x, mask, Arguments(function).weights(weights, x.shape))
 
     return pool
 
@@ -62,8 +65,8 @@ def pooling(read: Callable[..., Compiled]) -> Callable[..., Any]:
 def compiled(entry: Callable[..., Any], squeezes: bool = False, **static: Any) -> Compiled:
     """One jitted function for every spelling of the same arguments."""
 
-    def run(x: jax.Array, mask: jax.Array | None) -> Any:
-        y = entry(x, mask, **static)
+    def run(x: jax.Array, mask: jax.Array | None, *weights: jax.Array) -> Any:
+        y = entry(x, mask, *weights, **static)
         return jnp.squeeze(y, static["geometry"].dims) if squeezes else y
 
     run.__name__ = static["function"]

@@ -3,12 +3,15 @@
 from typing import Any, Literal, Unpack, overload
 
 import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Options, Padding, PaddingMode, Sizes, WithIndices
+from jaxpool._api.statistic_arguments import StatisticArguments, WindowWeights, plain
 from jaxpool._backends.activation import Activation
 from jaxpool._backends.choose import Backend
+from jaxpool._core.statistics import counts, weighted
 from jaxpool._core.windows import pools
 from jaxpool._geometry import Divisor, Taps
 
@@ -19,6 +22,7 @@ class _ExtremumOptions(Options, total=False):
     activation: Activation | None
     padding_mode: PaddingMode
     where: ArrayLike | None
+    min_count: int | None
 
 
 @overload
@@ -64,6 +68,7 @@ def max_pool(
     activation: Activation | None = None,
     padding_mode: PaddingMode = "constant",
     where: ArrayLike | None = None,
+    min_count: int | None = None,
     backend: Backend = "auto",
 ) -> jax.Array | WithIndices:
     """The maximum of each window.
@@ -87,6 +92,7 @@ def max_pool(
         padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
             All but the first pad with real elements, as `jnp.pad` does.
         where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
+        min_count: A window with fewer valid elements gives NaN.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -101,7 +107,8 @@ def max_pool(
         (Array([5, 5, 5], dtype=int32), Array([1, 1, 2], dtype=int32))
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    return _extremum("max_pool", inputs, where, windows, return_indices, activation, backend)
+    options = return_indices, min_count, activation, backend
+    return _extremum("max_pool", inputs, where, windows, *options)
 
 
 @overload
@@ -147,6 +154,7 @@ def min_pool(
     activation: Activation | None = None,
     padding_mode: PaddingMode = "constant",
     where: ArrayLike | None = None,
+    min_count: int | None = None,
     backend: Backend = "auto",
 ) -> jax.Array | WithIndices:
     """The minimum of each window.
@@ -170,6 +178,7 @@ def min_pool(
         padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
             All but the first pad with real elements, as `jnp.pad` does.
         where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
+        min_count: A window with fewer valid elements gives NaN.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -181,7 +190,8 @@ def min_pool(
         Array([1, 1, 2], dtype=int32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    return _extremum("min_pool", inputs, where, windows, return_indices, activation, backend)
+    options = return_indices, min_count, activation, backend
+    return _extremum("min_pool", inputs, where, windows, *options)
 
 
 def avg_pool(
@@ -198,6 +208,9 @@ def avg_pool(
     activation: Activation | None = None,
     padding_mode: PaddingMode = "constant",
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    window_weights: WindowWeights | None = None,
+    min_count: int | None = None,
     backend: Backend = "auto",
 ) -> jax.Array:
     """The mean of each window, added up in float32 or wider and rounded once.
@@ -209,7 +222,8 @@ def avg_pool(
         padding: "VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR", "REFLECT", an integer, or per
             axis an integer or a `(low, high)` pair. Negative padding crops.
         count_include_pad: Whether the divisor counts padding. Left out, it does, as in Flax,
-            except with `where` or "CAUSAL". It never counts the overhang of `ceil_mode`.
+            except with `where`, weights, `min_count` or "CAUSAL". It never counts the overhang of
+            `ceil_mode`.
         dilation: The distance between the elements of a window.
         ceil_mode: Whether to add a last, partial window that starts before the input's end.
         divisor_override: A divisor for every window: any number but 0.
@@ -220,6 +234,9 @@ def avg_pool(
         padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
             All but the first pad with real elements, as `jnp.pad` does.
         where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
+        weights: A weight of at least 0 for each element. It broadcasts to `inputs`.
+        window_weights: A static weight for each tap: one vector, or one per pooled axis.
+        min_count: A window with fewer valid elements gives NaN.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -235,9 +252,11 @@ def avg_pool(
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
     if count_include_pad is None:
         is_causal = isinstance(padding, str) and padding.upper() == "CAUSAL"
-        count_include_pad = where is None and not is_causal
+        is_plain = where is weights is window_weights is min_count is None
+        count_include_pad = is_plain and not is_causal
     averaging = count_include_pad, divisor_override
-    return _sum("avg_pool", inputs, where, windows, averaging, activation, backend)
+    options = averaging, plain(window_weights), min_count, activation, backend
+    return _sum("avg_pool", inputs, where, windows, *options, weights=weights)
 
 
 def sum_pool(
@@ -252,6 +271,9 @@ def sum_pool(
     activation: Activation | None = None,
     padding_mode: PaddingMode = "constant",
     where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    window_weights: WindowWeights | None = None,
+    min_count: int | None = None,
     backend: Backend = "auto",
 ) -> jax.Array:
     """The sum of each window, added up in float32 or wider and rounded once.
@@ -271,6 +293,9 @@ def sum_pool(
         padding_mode: "constant", "wrap", "reflect", "symmetric" or "edge", or one per pooled axis.
             All but the first pad with real elements, as `jnp.pad` does.
         where: Which elements are valid, as bool or integers. It broadcasts to `inputs`.
+        weights: A weight of at least 0 for each element. It broadcasts to `inputs`.
+        window_weights: A static weight for each tap: one vector, or one per pooled axis.
+        min_count: A window with fewer valid elements gives NaN.
         backend: "auto", "native", "cudnn", "cudnn_nondeterministic" or "xla".
 
     Returns:
@@ -281,7 +306,8 @@ def sum_pool(
         Array([3, 7, 5], dtype=int32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    return _sum("sum_pool", inputs, where, windows, None, activation, backend)
+    options = None, plain(window_weights), min_count, activation, backend
+    return _sum("sum_pool", inputs, where, windows, *options, weights=weights)
 
 
 @eager.pooling
@@ -290,18 +316,22 @@ def _extremum(
     x: jax.Array,
     windows: tuple[Any, ...],
     return_indices: bool,
+    min_count: int | None,
     activation: str | None,
     backend: str,
 ) -> eager.Compiled:
+    check = StatisticArguments(check.function)
     geometry = check.windows(check.array("inputs", x, ordered=True).shape, *windows)
+    indices = check.return_indices(return_indices, geometry)
     return eager.compiled(
-        pools.extremum,
+        counts.extremum,
         function=check.function,
         geometry=geometry,
         backend=check.backend(backend),
         minimum=check.function == "min_pool",
         activation=check.activation(activation, x),
-        indices=check.return_indices(return_indices, geometry),
+        indices=indices,
+        min_count=check.min_count(min_count, geometry.taps, x.dtype, indices),
     )
 
 
@@ -311,16 +341,26 @@ def _sum(
     x: jax.Array,
     windows: tuple[Any, ...],
     averaging: tuple[bool, float | None] | None,
+    window_weights: Any,
+    min_count: int | None,
     activation: str | None,
     backend: str,
 ) -> eager.Compiled:
+    check = StatisticArguments(check.function)
+    divisor = averaging and _divisor(check, *averaging)
+    read = check.windows if window_weights is None else check.static_windows
+    geometry = read(check.array("inputs", x).shape, *windows)
+    result = pools.promoted_dtype(x.dtype, jnp.mean if averaging else jnp.sum)
+    weights = check.window_weights(window_weights, x.shape, windows, geometry, signed=not averaging)
     return eager.compiled(
-        pools.windowed_sum,
+        weighted.windowed_sum,
         function=check.function,
-        divisor=averaging and _divisor(check, *averaging),
-        geometry=check.windows(check.array("inputs", x).shape, *windows),
-        backend=check.backend(backend),
+        divisor=divisor,
+        geometry=geometry,
+        backend=check.backend_without_cudnn(backend) if weights else check.backend(backend),
+        weights=check.whole(weights, result) if jnp.issubdtype(result, jnp.integer) else weights,
         activation=check.activation(activation, x),
+        min_count=check.min_count(min_count, geometry.taps, result),
     )
 
 

@@ -58,6 +58,17 @@ def choose(backend: str, site: Site, can_fuse: bool) -> Choice:
     return Choice(Runner.KERNELS if backend == "native" else Runner.CUDNN, "it was asked for")
 
 
+def without_kernels(backend: str, site: Site) -> Choice:
+    """For a primitive that only the CPU has kernels for, anywhere else."""
+    if backend == "native":
+        platforms = ", ".join(site.platforms)
+        raise ValueError(
+            f"jaxpool: backend='native' has window statistics on cpu alone, not on {platforms}; "
+            "use 'auto' or 'xla'"
+        )
+    return _xla(site, "it was asked for" if backend == "xla" else "only the CPU has kernels for it")
+
+
 def _cuda_obstacle(site: Site) -> str | None:
     """In a dry run nothing is going to be run, so any GPU counts as one that the kernels suit."""
     is_asked = "cuda" in site.platforms and not site.is_dry_run

@@ -39,6 +39,7 @@ class Pool(Primitive):
         batch: The rule for `vmap`. By default, that of a primitive with a `geometry`.
         call: From the parameters to the attributes of the custom call.
         fuses: Whether its XLA form can be one that XLA fuses with its neighbours.
+        is_cpu_only: Whether only the CPU has kernels for it. Those apply padding modes.
         adds: Whether it adds, and so can make a NaN that `checkify` should report.
         is_curved: Whether it has second derivatives, which are then those of `expand`.
     """
@@ -62,6 +63,7 @@ class Pool(Primitive):
         batch: Rule | None = None,
         call: Callable[..., kernels.CustomCall] = kernels.window_call,
         fuses: bool = False,
+        is_cpu_only: bool = False,
         adds: bool = False,
         is_curved: bool = False,
         multiple_results: bool = False,
@@ -71,6 +73,7 @@ class Pool(Primitive):
         self.xla, self.per_shard, self.call = xla, per_shard, call
         self.with_modes, self.expand, self.transformed = with_modes, expand, transformed
         self.reach, self.widened = reach, widened
+        self.is_cpu_only = is_cpu_only
         self.def_abstract_eval(shape)
         tracing.register_eager_call(self)
         jvp = jvp or functools.partial(_linear_jvp, self)

@@ -11,7 +11,7 @@ import numpy as np
 import jaxpool
 from jaxpool import _tuning
 from jaxpool._backends import kernels
-from jaxpool._backends.choose import Choice, Runner, choose
+from jaxpool._backends.choose import Choice, Runner, choose, without_kernels
 from jaxpool._backends.site import Site, Survey
 from jaxpool._backends.xla import fences
 from jaxpool._core.sharding import placement, rules
@@ -59,6 +59,9 @@ Route: TypeAlias = Kernel | Xla | Rewrite | PerDevice
 def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, Any]) -> Route:
     """The first row that fits decides. A rewrite may pass on a choice in place of a backend."""
 
+    if primitive.is_cpu_only and isinstance(backend, str) and site.platforms != ("cpu",):
+        backend = without_kernels(backend, site)
+
     def rewrite(form: Rule, reason: str, backend: str | Choice = backend) -> Rewrite:
         return Rewrite(functools.partial(form, backend=backend, **params), reason)
 
@@ -80,6 +83,8 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
         if choice.runner is Runner.KERNELS and not params["activation"]:
             form = functools.partial(primitive.transformed, dtype=site.results[0].dtype)
             return rewrite(form, "the CPU's kernels compare 16-bit integers as they are", choice)
+    if has_modes and primitive.is_cpu_only:
+        has_modes = chosen(can_fuse=False).runner is Runner.XLA
     if primitive.widened and _is_too_narrow(site):
         form = functools.partial(primitive.widened, primitive)
         return rewrite(form, "its values are too narrow for the kernels here")

@@ -134,6 +134,33 @@ def taylor_series_of(function: Any) -> Rule:
     )
 
 
+def taylor_series_of_quadratic(primitive: Primitive) -> Rule:
+    """The rule of a primitive whose third derivatives are 0, from its first and second ones."""
+
+    def rule(primals: Any, series: Any, **params: Any) -> Any:
+        floats = tuple(x for x in primals if jax.numpy.issubdtype(x.dtype, np.floating))
+        terms = list(zip(*series[: len(floats)], strict=True))
+
+        def function(*xs: jax.Array) -> Any:
+            return primitive.bind(*xs, *primals[len(xs) :], **params)
+
+        def slope(along: Any, *xs: jax.Array) -> Any:
+            return jax.jvp(function, xs, along)[1]
+
+        def coefficient(order: int) -> Any:
+            bends = [
+                jax.jvp(functools.partial(slope, terms[i]), floats, terms[order - 1 - i])[1]
+                for i in range(order)
+            ]
+            linear = slope(terms[order], *floats)
+            return jax.tree.map(lambda first, *bends: first + sum(bends) / 2, linear, *bends)
+
+        by_order = list(map(coefficient, range(len(terms))))
+        return function(*floats), jax.tree.map(lambda *each: list(each), *by_order)
+
+    return rule
+
+
 def is_in_jet(x: object) -> bool:
     """`jet` fails on any function that has a `custom_jvp`."""
     return isinstance(x, jet.JetTracer)

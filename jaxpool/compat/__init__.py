@@ -1,5 +1,5 @@
 """Other libraries' pooling functions, on JAX arrays."""
 
-from jaxpool.compat import torch, torchvision
+from jaxpool.compat import ndimage, torch, torchvision
 
-__all__ = ["torch", "torchvision"]
+__all__ = ["ndimage", "torch", "torchvision"]

@@ -23,7 +23,7 @@ LAYERS = [
     nn.AvgPool([3, 3], padding="same"),
     nn.GlobalMaxPool(),
 ]
-REQUIRED = {"window_shape": 2, "output_shape": 2, "spatial_scales": (1,)}
+REQUIRED = {"window_shape": 2, "output_shape": 2, "spatial_scales": (1,), "q": 0.3}
 
 
 def by_functions(x):
@@ -49,6 +49,7 @@ def test_a_layer_is_its_function(name):
         "key": KEY,
         "indices": np.zeros(X.shape, int),
         "where": X > 0,
+        "weights": abs(X),
         "p": 1.5,
         "boxes": X[:, 0, :4].mT,
     }

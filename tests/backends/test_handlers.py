@@ -80,7 +80,10 @@ def test_the_target_names_never_change():
     former = "extremum", "extremum_offsets", "scatter", "sum", "spread", "byte_sum"
     former += "norm", "norm_gradient"
     regions = "align", "spread", "maximum", "maximum_indices", "gather", "scatter"
+    statistics = "weighted_sum", "weighted_spread", "mean", "variance", "moments", "comoment"
+    statistics += "deviations", "select", "take", "put"
     assert set(extension.cpu.handlers()) == {
+        *(f"jaxpool_{name}" for name in statistics),
         *(f"jaxpool_{call.target}" for call in CALLS),
         *(f"jaxpool_staged_{name}" for name in former),
         *(f"jaxpool_roi_{name}" for name in regions),

@@ -69,5 +69,5 @@ def test_the_sample_holds_every_pair():
 
 
 def test_every_public_function_is_listed():
-    pools_nothing = {"compat", "explain", "nn", "patch", "unpatch"}
+    pools_nothing = {"compat", "explain", "gaussian_weights", "nn", "patch", "unpatch"}
     assert set(FUNCTIONS) == set(jaxpool.__all__) - pools_nothing

@@ -36,6 +36,14 @@ def test_read_regions():
 
 
 @pytest.mark.slow
+def test_denoise_photo(tmp_path):
+    output = run("denoise_photo.py", "--out", tmp_path / "photo.png")
+    spoiled, blurred, repaired = numbers(r"([\d.]+) dB", output)
+    assert spoiled + 5 < blurred < repaired - 5
+    assert Image.open(tmp_path / "photo.png").size == (896, 224)
+
+
+@pytest.mark.slow
 def test_segnet():
     threshold, segnet = numbers(r"([\d.]+)%", run("segnet.py", "--epochs", "1"))
     assert segnet > threshold + 15

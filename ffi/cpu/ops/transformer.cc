@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/ops/patches.h"
+
 namespace jaxpool::cpu {
 namespace {
 
@@ -21,92 +23,6 @@ uint64_t neutral_bits(const Problem& problem) {
                            : dtype == DType::kF8E5M2 ? 0x7c
                                                      : 0x7e;
   return problem.minimum ? highest : highest | sign;
-}
-
-// Neighbouring positions along a dimension with margins, and the elements that lie there.
-struct Stretch {
-  int64_t position, count;
-  int64_t element, step;  // the step is 1, -1 in a mirror, or 0 along an edge
-
-  // Those of its positions that hold one of `elements`. The count may be negative.
-  Stretch within(Run elements) const {
-    const int64_t low = elements.first - element, high = low + elements.count - 1;
-    if (step == 0) return {position, low <= 0 && high >= 0 ? count : 0, element, step};
-    const int64_t first = greater(0, step > 0 ? low : -high);
-    const int64_t last = lesser(count - 1, step > 0 ? high : -low);
-    return {position + first, last - first + 1, element + first * step, step};
-  }
-};
-
-// The longest stretch that starts at `position` and ends by `stop`.
-Stretch stretch_at(const Margins& margins, int64_t size, int64_t position, int64_t stop) {
-  const int64_t at = position - margins.low, most = stop - position;
-  if (at >= 0 && at < size) return {position, lesser(most, size - at), at, 1};
-  if (margins.mode == PaddingMode::kEdge || size == 1) {
-    return {position, at < 0 ? lesser(most, -at) : most, at < 0 ? 0 : size - 1, 0};
-  }
-  // Between two mirrors, the elements run forwards and backwards by turns.
-  const int64_t length = size - (margins.mode == PaddingMode::kReflect);
-  const int64_t turn = floor_div(at, length), rank = at - turn * length;
-  const bool ascends = margins.mode == PaddingMode::kWrap || turn % 2 == 0;
-  return {position, lesser(most, length - rank), ascends ? rank : size - 1 - rank,
-          ascends ? 1 : -1};
-}
-
-// A stretch along each dimension.
-using Patch = std::array<Stretch, kDims>;
-
-// Calls visit(patch) for patches that cover a section. `next(dim, position, stop)` gives a stretch.
-template <int kDim = 0, class Next, class Visit>
-void for_each_patch(const Section& section, Patch& patch, const Next& next, const Visit& visit) {
-  if constexpr (kDim == kDims) {
-    visit(patch);
-  } else {
-    const int64_t stop = section.first[kDim] + section.shape[kDim];
-    for (int64_t at = section.first[kDim]; at < stop; at += patch[kDim].count) {
-      patch[kDim] = next(kDim, at, stop);
-      for_each_patch<kDim + 1>(section, patch, next, visit);
-    }
-  }
-}
-
-// Joins the loops that are contiguous. A kernel takes the innermost three, and the rest are here.
-void run_loops(TransferKernel kernel, Transfer transfer, const Transfer::Loop (&along)[kDims]) {
-  Transfer::Loop loops[kDims + 1] = {{1, {1, 1, 0}}};  // from the innermost, which is a run
-  for (int dim = kChannel, last = 0; dim >= 0; --dim) {
-    const auto [count, step] = along[dim];
-    if (count == 1) continue;
-    if (last == 0 && loops[0].count == 1 && step.entry == 1) loops[0].step.entry = 1;
-    if (step == loops[last].step * loops[last].count) {
-      loops[last].count *= count;
-    } else {
-      loops[++last] = along[dim];
-    }
-  }
-  transfer.length = loops[0].count, transfer.shares_entry = loops[0].step.entry == 0;
-  transfer.runs = loops[1], transfer.rows = loops[2];
-  const Places first = transfer.first;
-  for (int64_t i = 0; i < loops[5].count; ++i) {
-    for (int64_t j = 0; j < loops[4].count; ++j) {
-      for (int64_t k = 0; k < loops[3].count; ++k) {
-        transfer.first = first + loops[5].step * i + loops[4].step * j + loops[3].step * k;
-        kernel(transfer);
-      }
-    }
-  }
-}
-
-// One term after another, since those along an edge all go to one place.
-template <class Number>
-void add(const Transfer& transfer) {
-  for (int64_t row = 0; row < transfer.rows.count; ++row) {
-    for (int64_t run = 0; run < transfer.runs.count; ++run) {
-      const Places at = transfer.first + transfer.rows.step * row + transfer.runs.step * run;
-      const Number* __restrict from = static_cast<const Number*>(transfer.from) + at.from;
-      Number* __restrict to = static_cast<Number*>(transfer.to) + at.to;
-      for (int64_t i = 0, length = transfer.length; i < length; ++i) to[i] += from[i];
-    }
-  }
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps, is_stati
 _CARRIERS = {"bool": np.uint8, "int16": np.int32, "uint16": np.int32}
 
 
-def _params(function: str, backend: str, x: jax.Array, geometry: Geometry) -> dict[str, Any]:
+def params_for(function: str, backend: str, x: jax.Array, geometry: Geometry) -> dict[str, Any]:
     """What every primitive is bound with. A backend that cannot take `x` says so now."""
     if backend in cudnn.BACKENDS:
         choose.require(function, backend, "cannot do this, as cuDNN has no indices")
@@ -55,7 +55,7 @@ def _apply(function: str, pool: Callable[..., Any], geometry: Geometry, *arrays:
         return placement.evenly(whole, geometry, *arrays)
 
 
-def _apply_masked(
+def apply_masked(
     function: str,
     backend: str,
     pool: Callable[..., Any],
@@ -101,7 +101,7 @@ def extremum(
             y = cudnn_primitives.extremum(function, x, geometry, backend, minimum)
             return activate(y, activation)
         carried = _carried(x)
-        params = _params(function, backend, carried, geometry)
+        params = params_for(function, backend, carried, geometry)
         family: Any = masks if valid else primitives
         if not indices:  # lowering carries 16-bit integers, wherever no kernel takes them
             y = family.extremum_p.bind(
@@ -121,7 +121,7 @@ def extremum(
 
     if not indices:  # which count the pixels of every axis that was named
         geometry = _within_kernel_rank(geometry)
-    return _apply_masked(function, backend, pool, geometry, x, mask)
+    return apply_masked(function, backend, pool, geometry, x, mask)
 
 
 @entry_point("function", "geometry", "backend", "divisor", "activation")
@@ -160,7 +160,7 @@ def windowed_sum(
             return jax.lax.complex(*parts)
         if x.dtype == np.uint32:  # both types wrap around alike
             return activate(plain(geometry, x.astype(np.int32), *valid).astype(x.dtype), activation)
-        params = _params(function, backend, x, geometry)
+        params = params_for(function, backend, x, geometry)
         if not valid:
             return primitives.sum_p.bind(x, divisor=divisor, activation=activation, **params)
         if divisor.taps != Taps.NONE:
@@ -171,7 +171,7 @@ def windowed_sum(
 
     wide = promoted(x, jnp.mean if divisor else jnp.sum)
     terms = x.astype(np.int32) if _sums_fit_int32(x.dtype, wide.dtype, geometry) else wide
-    y = _apply_masked(function, backend, pool, _within_kernel_rank(geometry), terms, mask)
+    y = apply_masked(function, backend, pool, _within_kernel_rank(geometry), terms, mask)
     return y if terms is wide else y.astype(wide.dtype)
 
 
@@ -206,9 +206,15 @@ def _scaled(y: jax.Array, exponent: int) -> jax.Array:
 
 def promoted(x: jax.Array, reduction: Callable[[jax.Array], jax.Array]) -> jax.Array:
     """`x` in the dtype that `reduction` would return."""
-    if jnp.issubdtype(x.dtype, jnp.inexact):
-        return x
-    return x.astype(jax.eval_shape(reduction, jax.ShapeDtypeStruct((1,), x.dtype)).dtype)
+    return (
+        x if jnp.issubdtype(x.dtype, jnp.inexact) else x.astype(promoted_dtype(x.dtype, reduction))
+    )
+
+
+def promoted_dtype(dtype: np.dtype, reduction: Callable[[jax.Array], jax.Array]) -> np.dtype:
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return dtype
+    return jax.eval_shape(reduction, jax.ShapeDtypeStruct((1,), dtype)).dtype
 
 
 @entry_point("function", "geometry", "backend")
@@ -224,7 +230,7 @@ def unpool(
             flat = (jax.lax.collapse(x, first, stop) for x in (y, indices))
             return place(line, *flat).reshape(geometry.in_shape(y.shape))
         carried = _carried(y)
-        params = _params(function, backend, carried, geometry)
+        params = params_for(function, backend, carried, geometry)
         return primitives.unpool_p.bind(carried, indices, **params).astype(y.dtype)
 
     return _apply(function, place, geometry, *placement.alike(y, indices))

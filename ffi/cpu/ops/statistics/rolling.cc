@@ -1,0 +1,105 @@
+// Means, variances and their gradients along one axis. The canvas is taken as one long series. If
+// its taps are less than a vector apart, it is cut into a piece for each lane, and transposed.
+#include "cpu/ops/statistics/canvas.h"
+#include "cpu/runtime/scratch.h"
+
+namespace jaxpool::cpu {
+namespace {
+
+class RollingJob : public StatisticJob {
+ public:
+  RollingJob(const StatisticPlan& plan, const StatisticProblem& problem, const InstructionSet& isa)
+      : StatisticJob(plan, problem, isa),
+        folds_(kernels.folds(plan.dtype)),
+        bytes_(size_of(plan.dtype)),
+        lanes_(isa.machine.vector_bytes / bytes_),
+        sources_(problem.is_backward() ? 4 : 1) {}
+
+  std::unique_ptr<Worker> worker() const override { return worker_for(*this); }
+
+  void run(int64_t task, std::monostate) const {
+    const Section tile = plan.tile(task);
+    const Section positions =
+        problem.is_backward() ? with_margins(problem, tile) : span_of(problem.geometry, tile);
+    const Section box = problem.is_backward() ? with_reach(problem.geometry, positions) : positions;
+    const Canvas canvas(*this, box, sources_ + problem.result_count,
+                        {.spare_elements = 3 * lanes_ * lanes_});
+    canvas.load_elements(problem.operands[problem.is_backward()], canvas.plane(0), positions);
+    canvas.sweep(folds_.mark_invalid, {canvas.plane(0), canvas.load_validity(positions)},
+                 {positions.shape, canvas.pitches});
+    if (problem.is_backward()) {
+      const Section windows = windows_starting_in(problem.geometry, box);
+      canvas.spread_windows(problem.operands[0], 1, windows);
+      for (const int i : {2, 3}) canvas.spread_windows(problem.operands[i], i, windows);
+      roll(canvas, positions.shape);
+      return canvas.fold_and_store(canvas.plane(sources_), problem.results[0], tile);
+    }
+    roll(canvas, tile.shape);
+    for (int i = 0; i < problem.result_count; ++i) {
+      canvas.store_windows(canvas.plane(sources_ + i), problem.results[i], tile);
+    }
+  }
+
+ private:
+  // From the first planes to those after them, where the results fill a box of that shape.
+  void roll(const Canvas& canvas, Dims shape) const {
+    const Axis& axis = problem.geometry.axes[plan.sliding_axis];
+    const RollKernel kernel = problem.is_backward()              ? folds_.roll_deviations
+                              : problem.op == StatisticOp::kMean ? folds_.roll_means
+                                                                 : folds_.roll_moments;
+    for (int64_t& size : shape) --size;
+    Roll roll{.sources = canvas.plane(0),
+              .results = canvas.plane(sources_),
+              .plane_pitch = canvas.plane_pitch,
+              .length = index_of(shape, canvas.pitches) + 1,
+              .window = axis.window,
+              .step = axis.dilation * canvas.pitches[plan.sliding_axis + 1],
+              .result_count = problem.result_count,
+              .ddof = double(problem.ddof),
+              .min_count = double(problem.min_count),
+              .takes_root = problem.takes_root,
+              .suffixes = nullptr};
+    TaskScratch scratch;
+    scratch.claim(axis.window * kMomentPlanes * lanes_ * bytes_);
+    if (roll.step >= lanes_) {
+      roll.suffixes = scratch.data();
+      return kernel(roll);
+    }
+
+    // An odd number of vectors keeps the pieces out of each other's cache sets.
+    const int64_t piece = (ceil_div(roll.length, lanes_ * lanes_) | 1) * lanes_;
+    const int64_t with_halo = piece + (axis.window - 1) * roll.step;
+    int64_t starts[kMaxLanes];
+    for (int lane = 0; lane < lanes_; ++lane) starts[lane] = lane * piece;
+    roll.plane_pitch = with_halo * lanes_, roll.length = piece * lanes_, roll.step *= lanes_;
+    const int64_t first =
+        scratch.claim((sources_ + problem.result_count) * roll.plane_pitch * bytes_);
+    roll.suffixes = scratch.data();
+    const auto plane = [&](int i) {
+      return advanced(scratch.data() + first, i * roll.plane_pitch, bytes_);
+    };
+    roll.sources = plane(0), roll.results = plane(sources_);
+
+    const Transposes transposes = isa.transposes(bytes_, lanes_);
+    Prefetcher none;
+    for (int i = 0; i < sources_; ++i) {
+      transposes.transpose_in(canvas.plane(i), starts, 0, plane(i), with_halo, none);
+    }
+    kernel(roll);
+    for (int i = sources_; i < sources_ + problem.result_count; ++i) {
+      transposes.transpose_out(canvas.plane(i), starts, 0, plane(i), piece, none);
+    }
+  }
+
+  const FoldKernels& folds_;
+  const int bytes_, lanes_, sources_;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> make_rolling_job(const StatisticPlan& plan, const StatisticProblem& problem,
+                                      const InstructionSet& isa) {
+  return std::make_unique<RollingJob>(plan, problem, isa);
+}
+
+}  // namespace jaxpool::cpu

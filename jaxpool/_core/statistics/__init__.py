@@ -1,0 +1,1 @@
+"""Window statistics: weighted sums, counts, variances and quantiles."""

@@ -1,0 +1,142 @@
+"""Variances: their primitives, and the way to them from checked arguments.
+
+All take float32 or float64, and a mask as their last operand if there is one. The `anchor` and the
+`shift` of a mean only keep its digits. So they have no tangent, and that of `x` speaks for them.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxpool._backends.xla import moments
+from jaxpool._backends.xla.moments import Moments
+from jaxpool._backends.xla.reductions import accumulator_dtype
+from jaxpool._core.primitive import Pool, like_input, like_output
+from jaxpool._core.statistics import counts, rules, sums
+from jaxpool._core.windows import masks, pools
+from jaxpool._geometry import Geometry, Taps, Weights
+from jaxpool._jax import tracing
+
+
+def _from_moments(
+    *operands: jax.Array, ddof: int, min_count: int, takes_root: bool, **params: Any
+) -> jax.Array:
+    own = Moments(*moments_p.bind(*operands, **params))
+    return moments.finished(own, ddof, min_count, takes_root)
+
+
+def _variance_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    x, *mask = primals
+    return jax.jvp(lambda x: _from_moments(x, *mask, **params), (x,), (tangents[0],))
+
+
+def _moments_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    x, *mask = primals
+    own = Moments(*moments_p.bind(*primals, **params))
+    slope = comoment_p.bind(tangents[0], x, own.anchor, own.shift, *mask, **params)
+    return list(own), [*map(tracing.zero_tangent, own[:3]), 2 * slope]
+
+
+def _bilinear_jvp(
+    primitive: Pool, by_x: tracing.Rule, primals: Any, tangents: Any, **params: Any
+) -> tuple[Any, Any]:
+    first, _, _, _, *mask = primals
+    y = primitive.bind(*primals, **params)
+    terms = []
+    if not tracing.is_zero(tangents[0]):
+        terms.append(primitive.bind(tangents[0], *primals[1:], **params))
+    if not tracing.is_zero(tangents[1]):
+        terms.append(by_x(tangents[1], first, *mask, **params))
+    return y, functools.reduce(jnp.add, terms) if terms else tracing.zero_tangent(y)
+
+
+def _comoment_by_x(dx: jax.Array, other: jax.Array, *mask: jax.Array, **params: Any) -> jax.Array:
+    own = Moments(*moments_p.bind(other, *mask, **params))
+    return comoment_p.bind(dx, other, own.anchor, own.shift, *mask, **params)
+
+
+def _deviations_by_x(
+    dx: jax.Array,
+    g: jax.Array,
+    *mask: jax.Array,
+    geometry: Geometry,
+    weights: Weights,
+    backend: str,
+) -> jax.Array:
+    """The plain formula, which unlike the primitive can be transposed in `dx`."""
+    ones = tuple((1.0,) * axis.window for axis in geometry.axes)
+    params = {"geometry": geometry, "weights": weights or ones, "backend": backend}
+    total = functools.partial(sums.sum_p.bind, counted=Taps.NONE, **params)
+    spread = functools.partial(sums.spread_p.bind, counted=Taps.NONE, **params)
+
+    def valid(x: jax.Array) -> jax.Array:
+        return masks.filled(x, mask[0] != 0) if mask else x
+
+    weight = total(valid(jnp.ones_like(dx)))
+    means = total(valid(dx)) / masks.filled(weight, weight > 0, 1)
+    return valid(dx * spread(g) - spread(g * means))
+
+
+# x -> each window's variance, or its root
+variance_p: Pool = rules.statistic(
+    "variance", "xx->y", shape=like_output, jvp=_variance_jvp, xla=moments.variance, adds=True
+)
+# x -> each window's `Moments`
+moments_p: Pool = rules.statistic(
+    "moments",
+    "xx->y",
+    shape=lambda *operands, **params: [like_output(*operands, **params)] * 4,
+    jvp=_moments_jvp,
+    xla=moments.moments,
+    adds=True,
+    multiple_results=True,
+)
+# dx, x, anchor, shift -> each window's weighted sum of dx * (x - mean)
+comoment_p: Pool = rules.statistic(
+    "comoment",
+    "xxyyx->y",
+    shape=like_output,
+    jvp=lambda *args, **params: _bilinear_jvp(comoment_p, _comoment_by_x, *args, **params),
+    transpose=lambda *args, **params: deviations_p.bind(*args, **params),
+    xla=moments.comoment,
+    adds=True,
+)
+# dy, x, anchor, shift -> the transpose of that
+deviations_p: Pool = rules.statistic(
+    "deviations",
+    "yxyyx->x",
+    shape=like_input,
+    jvp=lambda *args, **params: _bilinear_jvp(deviations_p, _deviations_by_x, *args, **params),
+    transpose=comoment_p.bind,
+    xla=moments.deviations,
+    adds=True,
+)
+
+tracing.register_taylor_series(variance_p, tracing.taylor_series_of(_from_moments))
+for _primitive in (moments_p, comoment_p, deviations_p):
+    tracing.register_taylor_series(_primitive, tracing.taylor_series_of_quadratic(_primitive))
+
+
+def variance(
+    x: jax.Array,
+    mask: jax.Array | None,
+    *,
+    weights: Weights,
+    ddof: int,
+    min_count: int,
+    takes_root: bool,
+    **windows: Any,
+) -> jax.Array:
+    """Each window's variance or its root, promoted as by `jnp.mean`."""
+
+    def pool(params: dict[str, Any], *operands: jax.Array) -> jax.Array:
+        params |= {"weights": sums.normalized(weights), "min_count": 0 if weights else min_count}
+        return variance_p.bind(*operands, ddof=ddof, takes_root=takes_root, **params)
+
+    dtype = pools.promoted_dtype(x.dtype, jnp.mean)
+    y = rules.apply(pool, x.astype(accumulator_dtype(dtype)), mask, **windows)
+    if weights:  # whose sum is no count
+        y = counts.with_minimum(y, min_count, mask, weights, **windows)
+    return y.astype(dtype)
