@@ -31,6 +31,7 @@ _SUITE_MODULES = (
     "regions",
     "sweep",
     "specialists",
+    "window_statistics",
 )
 # These run first, in case the run is cut short.
 _COMMONEST = "training_step", "resnet_stem", "resnet_head", "vgg_block2"
