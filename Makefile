@@ -41,7 +41,7 @@ bench: $(VENV)/installed-bench
 	$(PYTHON) -m benchmarks $(ARGS)
 
 traffic: $(VENV)/installed build/xla-cuda
-	PYTHONPATH=build/xla-cuda $(PYTHON) -m benchmarks.traffic
+	PYTHONPATH=build/xla-cuda $(PYTHON) -m benchmarks.traffic $(ARGS)
 
 # XLA's GPU compiler, kept out of $(VENV), where JAX would look for a GPU at every start.
 build/xla-cuda: | $(VENV)/tools

@@ -46,7 +46,7 @@ def _flax(x: jax.Array, is_max: bool, window: int, stride: int, padding: str) ->
     return lax.reduce_window(x, 0.0, lax.add, windows, strides, padding) / math.prod(windows)
 
 
-def _pool(is_max: bool, *options: Any) -> tuple[Model, Model]:
+def pools(is_max: bool, *options: Any) -> tuple[Model, Model]:
     ours = jaxpool.max_pool if is_max else jaxpool.avg_pool
     return lambda x: _flax(x, is_max, *options), lambda x: ours(x, *options)
 
@@ -64,8 +64,8 @@ def _padded(is_max: bool, mode: Any, window: int, stride: int) -> tuple[Model, M
 
 def _network(side: int, x: jax.Array) -> jax.Array:
     """Its convolutions are of one pixel, since an `Explicit` mesh has no halos for larger ones."""
-    for pools in (_pool(True, 3, 2, "SAME"), _pool(False, 2, 2, "VALID")):
-        x = pools[side](jax.nn.relu(x @ np.eye(x.shape[-1], 32, dtype=np.float32)))
+    for pair in (pools(True, 3, 2, "SAME"), pools(False, 2, 2, "VALID")):
+        x = pair[side](jax.nn.relu(x @ np.eye(x.shape[-1], 32, dtype=np.float32)))
     return jaxpool.global_avg_pool(x) if side else x.mean((1, 2))
 
 
@@ -105,12 +105,12 @@ CASES = {
     "A CNN, by rows": Case(
         (8, 96, 96, 8), _ROWS, functools.partial(_network, 0), functools.partial(_network, 1)
     ),
-    "Max 3/2, by examples": Case(_IMAGES, ("a",), *_pool(True, 3, 2, "SAME")),
-    "Max 3/2, by channels": Case(_IMAGES, _CHANNELS, *_pool(True, 3, 2, "SAME")),
-    "Max 3/2, by tiles": Case(_IMAGES, _TILES, *_pool(True, 3, 2, "SAME")),
-    "Max 2/2, by examples and rows": Case(_IMAGES, ("a", "b"), *_pool(True, 2, 2, "VALID")),
-    "Average 3/1, by rows": Case(_IMAGES, _ROWS, *_pool(False, 3, 1, "SAME")),
-    "A volume's max 3/2, by depth": Case((1, 96, 48, 48, 16), _ROWS, *_pool(True, 3, 2, "SAME")),
+    "Max 3/2, by examples": Case(_IMAGES, ("a",), *pools(True, 3, 2, "SAME")),
+    "Max 3/2, by channels": Case(_IMAGES, _CHANNELS, *pools(True, 3, 2, "SAME")),
+    "Max 3/2, by tiles": Case(_IMAGES, _TILES, *pools(True, 3, 2, "SAME")),
+    "Max 2/2, by examples and rows": Case(_IMAGES, ("a", "b"), *pools(True, 2, 2, "VALID")),
+    "Average 3/1, by rows": Case(_IMAGES, _ROWS, *pools(False, 3, 1, "SAME")),
+    "A volume's max 3/2, by depth": Case((1, 96, 48, 48, 16), _ROWS, *pools(True, 3, 2, "SAME")),
     "Global max, by rows": Case(_IMAGES, _ROWS, *_GLOBAL_MAX),
     "Global average, by tiles": Case(
         _IMAGES, _TILES, lambda x: x.mean((1, 2)), jaxpool.global_avg_pool
@@ -128,7 +128,7 @@ CASES = {
     ),
     "Reflected max 3/2, by rows": Case(_IMAGES, _ROWS, *_padded(True, "reflect", 3, 2)),
     '"VALID" max 3/2, by rows that do not divide': Case(
-        _IMAGES, _ROWS, *_pool(True, 3, 2, "VALID"), 4 * 8 * 47 * 47 * 64
+        _IMAGES, _ROWS, *pools(True, 3, 2, "VALID"), 4 * 8 * 47 * 47 * 64
     ),
     "L2 norm 3/2, by rows": Case(
         _IMAGES,

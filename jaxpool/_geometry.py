@@ -222,6 +222,11 @@ class Geometry:
         return list(zip(self.dims, self.axes, strict=True))
 
     @property
+    def lines(self) -> list["Geometry"]:
+        """Each axis by itself."""
+        return [Geometry((dim,), (axis,)) for dim, axis in self.by_dim]
+
+    @property
     def is_global(self) -> bool:
         return all(axis.is_global for axis in self.axes)
 

@@ -41,6 +41,10 @@ MAX_MAGNITUDE_TIERS = 9
 
 # 3x3x3. More slices are slow to compile.
 MAX_UNROLLED_TAPS = 27
+# The same for winners on an accelerator. Beyond 3x3, a pass for each axis compiles faster.
+MAX_SLICED_TAPS = 9
+# How many windows an element visits in one pass over an axis. XLA fuses the table of them away.
+VISITS_AT_ONCE = 16
 # Up to here, overlapping windows take one pass and no temporary memory, as in `lax`. Larger ones
 # take a pass for each axis, at the sum of their sides rather than the product.
 MAX_JOINT_TAPS = 255
@@ -57,8 +61,12 @@ MAX_SORTED_TAPS = 27
 MAX_FOOTPRINT_BOXES = 32
 # RoI align gathers up to this many samples along each side of a bin. More go into a matrix.
 MAX_GATHERED_RATIO = 8
-# How many boxes share one product with those matrices.
+# How many boxes share one product with those matrices, on a CPU.
 BOXES_AT_ONCE = 16
+# Elsewhere each product is a pass over the image, so it takes as many as this many elements hold.
+MAX_BOX_PRODUCT = 1 << 27
+# How many samples of a bin an accelerator gathers in one pass over the result.
+SAMPLES_AT_ONCE = 4
 # A window with more taps than this, most of them padding, is not walked: that takes its length for
 # each result, where gathering takes the length of the axis at most.
 MAX_WALKED_PADDING = 256

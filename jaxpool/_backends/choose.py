@@ -157,12 +157,13 @@ def _xla(site: Site, reason: str, may_unroll: bool = True) -> Choice:
     on_cpu, may_run_on_cpu = site.platforms == ("cpu",), "cpu" in site.platforms
     style = Style(
         on_cpu=on_cpu,
+        on_tpu=site.platforms == ("tpu",),
         unrolls=on_cpu and may_unroll and not site.is_exported,
         is_exported=site.is_exported,
         # A module for one device may be called on several, unless it is for a converter.
         may_be_split=site.may_be_partitioned or (site.is_exported and may_run_on_cpu),
         may_drop_nan=mlir.NEEDS_FENCES and may_run_on_cpu,
-        may_undo_crop=mlir.NEEDS_FENCES,
+        may_undo_crop=mlir.NEEDS_FENCES and site.survey.may_follow_crop,
     )
     return Choice(Runner.XLA, reason, style)
 

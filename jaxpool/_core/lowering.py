@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxpool._backends import cuda
 from jaxpool._backends.choose import Runner
-from jaxpool._backends.site import Site, on_one_device
+from jaxpool._backends.site import Origin, Site, on_one_device
 from jaxpool._core.route import Kernel, PerDevice, Rewrite, Route, Xla, route
 from jaxpool._core.sharding import placement
 from jaxpool._jax import meshes, mlir, partitioner
@@ -24,11 +24,18 @@ def lower(primitive: Any, ctx: mlir.Context, *values: Any, backend: Any, **param
     taken = route(primitive, site, backend, params)
     if hear:
         hear(primitive, site, taken)
+    results = _emit(primitive, site, taken)
+    if primitive.multiple_results and site.platforms == ("tpu",):
+        site.origins[results[-1]] = Origin(primitive.name, site, params, results)
+    return results
+
+
+def _emit(primitive: Any, site: Site, taken: Route) -> Any:
     match taken:
         case Kernel(runner, target, call) if "cuda" in site.platforms:
             return cuda.custom_call(site, target, call, is_cudnn=runner is Runner.CUDNN)
         case Kernel(target=target, call=call):
-            return mlir.custom_call(ctx, target, values, *call)
+            return mlir.custom_call(site.ctx, target, site.values, *call)
         case PerDevice():
             return _per_device(primitive, site, taken)
         case Rewrite(site=Site() as elsewhere):

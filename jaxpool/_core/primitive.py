@@ -33,6 +33,7 @@ class Pool(Primitive):
         transformed: The same in the loads and stores of the CPU's kernels, in place of either.
         reach: How much of the prologue of its first operand that rule can take over.
         widened: `(primitive, *operands)`, where no kernel takes values so narrow.
+        reselected: `(cotangent, x, y)`, for a TPU, in place of the offsets of `y` in `x`.
         jvp: `(primals, tangents) -> (results, tangents)`. Left out, the primitive is linear.
         transpose: `(cotangent, *other operands) -> cotangent`, wherever it is linear. A list
             of cotangents makes that many leading operands linear.
@@ -58,6 +59,7 @@ class Pool(Primitive):
         transformed: Rule | None = None,
         reach: Reach | None = None,
         widened: Rule | None = None,
+        reselected: Rule | None = None,
         jvp: Rule | None = None,
         transpose: Rule | None = None,
         batch: Rule | None = None,
@@ -72,8 +74,8 @@ class Pool(Primitive):
         self.multiple_results, self.fuses = multiple_results, fuses
         self.xla, self.per_shard, self.call = xla, per_shard, call
         self.with_modes, self.expand, self.transformed = with_modes, expand, transformed
-        self.reach, self.widened = reach, widened
         self.is_cpu_only = is_cpu_only
+        self.reach, self.widened, self.reselected = reach, widened, reselected
         self.def_abstract_eval(shape)
         tracing.register_eager_call(self)
         jvp = jvp or functools.partial(_linear_jvp, self)

@@ -13,7 +13,7 @@ from jaxpool import _tuning
 from jaxpool._backends import kernels
 from jaxpool._backends.choose import Choice, Runner, choose, without_kernels
 from jaxpool._backends.site import Site, Survey
-from jaxpool._backends.xla import fences
+from jaxpool._backends.xla import fences, selection
 from jaxpool._core.sharding import placement, rules
 from jaxpool._core.windows import prologues
 from jaxpool._geometry import Geometry, is_static
@@ -68,6 +68,9 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
     def chosen(can_fuse: bool, site: Site = site) -> Choice:
         return backend if isinstance(backend, Choice) else choose(backend, site, can_fuse)
 
+    if primitive.reselected and (selecting := _reselect(primitive, site, backend)):
+        return selecting
+
     is_auto = site.may_be_partitioned and not site.partitioner_obstacle and _has_elements(site)
     if is_auto or any(map(placement.is_split, site.operands)):
         rule = primitive.per_shard
@@ -114,6 +117,26 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
 
     form = functools.partial(primitive.xla, **params, style=choice.style)
     return Xla(functools.partial(fences.fenced, form, site.geometry, choice.style), choice.reason)
+
+
+def _reselect(primitive: Any, site: Site, backend: str | Choice) -> Rewrite | None:
+    """In place of offsets, the input and the result of the pool that found them."""
+    origin = site.origins.get(site.values[1])
+    if not origin or (origin.name, origin.site.geometry) != (
+        "jaxpool_extremum_offsets",
+        site.geometry,
+    ):
+        return None
+    if not selection.suits(origin.params["geometry"]):
+        return None
+    options = {"backend": backend, "may_be_split": site.may_be_partitioned, **origin.params}
+    arrays = [site.operands[0], *origin.site.operands, origin.site.results[0]]
+    values = [site.values[0], *origin.site.values, origin.results[0]]
+    return Rewrite(
+        functools.partial(primitive.reselected, **options),
+        "a TPU has hardware to find the winners again",
+        Site(site.ctx.replace(avals_in=arrays), values, site.geometry, site.is_dry_run),
+    )
 
 
 def _per_device(

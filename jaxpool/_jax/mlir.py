@@ -49,6 +49,11 @@ def without_varying_axes(ctx: Context) -> Context:
     return ctx.replace(avals_in=plain)
 
 
+def notes(ctx: Context) -> dict[Any, Any]:
+    """For a rule to tell later ones something. They last as long as the lowering does."""
+    return getattr(ctx.module_context, "cached_primitive_lowerings", {}).setdefault("jaxpool", {})
+
+
 def is_exporting(ctx: Context) -> bool:
     return ctx.module_context.lowering_parameters.for_export
 

@@ -61,8 +61,9 @@ def test_program_size_does_not_depend_on_the_window(pool, padding, platform):
     [
         (Axis.sliding(9, 3, 2, 1, (1, 1)), Axis.sliding(8, 3, 2, 3, (4, -1), True)),
         (Axis.bins(9, 5), Axis.bins(8, 11)),
+        (Axis.sliding(9, 20, 1, 1, (19, 19)), Axis.bins(8, 150)),
     ],
-    ids=["sliding", "adaptive"],
+    ids=["sliding", "adaptive", "in many windows"],
 )
 def test_the_gradient_for_gpus_equals_the_plain_one(axes):
     geometry = Geometry((1, 2), axes)
@@ -170,5 +171,5 @@ def test_a_max_gradient_off_the_cpu_has_no_atomics_and_a_small_one_no_loop(platf
         slope = jax.grad(lambda x: jaxpool.max_pool(x, window, 2, 1, backend="xla").sum())
         return lowered_for(platform, slope, jax.ShapeDtypeStruct((2, 40, 40, 3), np.float32))
 
-    assert "scatter" not in text(3) + text(17)
+    assert "stablehlo.scatter" not in text(3) + text(17)
     assert "while" not in text(3)

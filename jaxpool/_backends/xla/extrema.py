@@ -6,6 +6,7 @@ carries the NaN beside the maximum.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
@@ -83,12 +84,18 @@ def extremum_offsets(
     x: jax.Array, *, geometry: Geometry, minimum: bool, activation: str | None, style: Style
 ) -> tuple[jax.Array, jax.Array]:
     pixels = geometry.in_pixels
+    is_unrollable = reductions.is_unrollable(geometry) and geometry.offsets_count_taps
     if geometry.is_global and style.on_cpu and is_static(pixels) and pixels < _EXACT_IN_FLOAT32:
         y, offsets = _winners_by_search(x, geometry, minimum)
-    elif reductions.is_unrollable(geometry) and geometry.offsets_count_taps:
+    elif style.on_tpu:
+        # The values come apart, as a gradient may leave the offsets unused. See `selection.py`.
+        y = extremum(x, geometry=geometry, minimum=minimum, activation=None, style=style)
+        passes = [geometry] if reductions.takes_one_pass(geometry) else geometry.lines[::-1]
+        _, offsets = _winners_by_pairs(x, passes, minimum)
+    elif is_unrollable and geometry.taps <= reductions.most_slices(style):
         y, offsets = _winners_unrolled(x, geometry, minimum)
     else:
-        y, offsets = _winners_axis_by_axis(x, geometry, minimum)
+        y, offsets = _winners_by_pairs(x, geometry.lines[::-1], minimum)
     for dim, axis in geometry.by_dim:
         has_members = tables.members(axis).length > 0
         if not (isinstance(has_members, np.ndarray) and has_members.all()):
@@ -127,28 +134,34 @@ def _winners_by_search(
     return y, jnp.where(first < 0, first + pixels, first).astype(np.uint32)
 
 
-def _winners_axis_by_axis(
-    x: jax.Array, geometry: Geometry, minimum: bool
+def _winners_by_pairs(
+    x: jax.Array, passes: Sequence[Geometry], minimum: bool
 ) -> tuple[jax.Array, jax.Array]:
-    """From the last axis to the first, which keeps the row-major tie rule."""
-
-    def beats(a: jax.Array, b: jax.Array) -> jax.Array:
-        return (a < b if minimum else a > b) | ((a != a) & (b == b))
+    """Reduces values beside their positions, with a pass for each group of axes, last to first."""
 
     def combine(a: Sequence[jax.Array], b: Sequence[jax.Array]) -> tuple[jax.Array, ...]:
-        b_wins = beats(b[0], a[0]) | (~beats(a[0], b[0]) & (b[1] < a[1]))
-        return lax.select(b_wins, b[0], a[0]), lax.select(b_wins, b[1], a[1])
+        a_wins, b_wins = (
+            (p < q if minimum else p > q) | (p != p) for p, q in ((a[0], b[0]), (b[0], a[0]))
+        )
+        a_wins = lax.select(a_wins == b_wins, a[1] < b[1], a_wins)
+        return lax.select(a_wins, a[0], b[0]), lax.select(a_wins, a[1], b[1])
 
-    if is_static(geometry.in_pixels) and geometry.in_pixels >= 2**32:
+    pixels = math.prod(geometry.in_pixels for geometry in passes)
+    if is_static(pixels) and pixels >= 2**32:
         raise ValueError("jaxpool: the XLA path needs the pooled axes to hold under 2^32 elements")
     # Padding carries the last offset of all, so it loses every tie.
     fills = reductions.worst(x.dtype, minimum), _NO_WINNER
     offsets = jnp.zeros_like(x, np.uint32)
-    weight = jnp.uint32(1)
-    for dim, axis in reversed(geometry.by_dim):
-        rank = lax.broadcasted_iota(np.uint32, x.shape, dim) // axis.dilation
-        x, offsets = reductions.reduce_axis((x, offsets + rank * weight), fills, combine, dim, axis)
-        first_rank = (tables.members(axis).first // axis.dilation).astype(np.uint32)
-        offsets -= tables.along(first_rank, dim, x.ndim) * weight
-        weight *= jnp.asarray(axis.radix).astype(np.uint32)
+    weight = 1
+    for geometry in passes:
+        firsts = []
+        for dim, axis in reversed(geometry.by_dim):
+            step, dilation = (jnp.asarray(n).astype(np.uint32) for n in (weight, axis.dilation))
+            ranks = lax.broadcasted_iota(np.uint32, x.shape, dim)
+            offsets += (ranks if axis.dilation == 1 else lax.div(ranks, dilation)) * step
+            first = (tables.members(axis).first // axis.dilation * weight).astype(np.uint32)
+            firsts.append(tables.along(first, dim, x.ndim))
+            weight *= axis.radix
+        x, offsets = reductions.reduce((x, offsets), fills, combine, geometry)
+        offsets = functools.reduce(lax.sub, firsts, offsets)
     return x, offsets

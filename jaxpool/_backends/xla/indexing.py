@@ -4,11 +4,13 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import min_dim
 
 from jaxpool import _tuning
 from jaxpool._backends.xla import reductions, tables
@@ -72,10 +74,10 @@ def scatter(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry, style: Sty
         return jnp.where(positions == offsets.astype(np.uint32), dy, dx)
     if all(map(reductions.has_phases, geometry.axes)) and geometry.offsets_count_taps:
         holders = math.prod(ceil_div(axis.window, axis.stride) for axis in geometry.axes)
-        if holders <= _tuning.MAX_UNROLLED_TAPS and geometry.taps < 2**31:
+        if holders <= reductions.most_slices(style) and geometry.taps < 2**31:
             return _scatter_by_phase(dy, offsets, geometry)
     # Elsewhere than on a CPU, XLA's scatter adds in whatever order its atomics land.
-    return (_scatter_by_xla if style.on_cpu else _scatter_in_a_loop)(dy, offsets, geometry)
+    return (_scatter_by_xla if style.on_cpu else _scatter_axis_by_axis)(dy, offsets, geometry)
 
 
 def _scatter_by_phase(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> jax.Array:
@@ -118,26 +120,45 @@ def _scatter_by_xla(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> ja
     return dx.astype(dy.dtype)
 
 
-def _scatter_in_a_loop(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> jax.Array:
-    """Every element visits the windows that hold it, and collects from those that it won."""
-    shape = geometry.in_shape(dy.shape)
-    owners = [tables.owners(axis) for axis in geometry.axes]
-    winners = _coordinates(offsets, geometry)
+def _scatter_axis_by_axis(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> jax.Array:
+    """Windows above one another that win in the same row agree on its column. So the first pass
+    takes each cotangent to its row, and the rest of its offset with it.
+    """
+    dx, none = dy.astype(accumulator_dtype(dy.dtype)), ~np.zeros((), offsets.dtype)
+    for i, line in enumerate(geometry.lines):
+        step = jnp.asarray(math.prod(a.radix for a in geometry.axes[i + 1 :])).astype(none.dtype)
+        ranks = jnp.where(_has_winner(offsets), lax.div(offsets, step), none)
+        dx, offsets = _collect(dx, lax.rem(offsets, step), ranks, line)
+    return dx.astype(dy.dtype)
 
-    def collect(visit: jax.Array, dx: jax.Array) -> jax.Array:
-        values, places = dy.astype(dx.dtype), winners
-        for dim, runs in zip(geometry.dims[::-1], owners[::-1], strict=True):
-            visit, rank = jnp.divmod(visit, runs.longest)
-            take = functools.partial(jnp.take, indices=runs.at(rank)[:, 0], axis=dim)
-            values = take(values, fill_value=0)
-            places = [take(place, fill_value=-1) for place in places]
-        for dim, place in zip(geometry.dims, places, strict=True):
-            values = jnp.where(place == lax.broadcasted_iota(np.int32, shape, dim), values, 0)
-        return dx + values
 
-    dx = jnp.zeros_like(dy, accumulator_dtype(dy.dtype), shape)
-    visits = jnp.asarray(math.prod(runs.longest for runs in owners), np.int32)
-    return lax.fori_loop(np.int32(0), visits, collect, dx).astype(dy.dtype)
+def _collect(
+    dy: jax.Array, rests: jax.Array, ranks: jax.Array, line: Geometry
+) -> tuple[jax.Array, jax.Array]:
+    """Every element visits the windows that hold it. Of those that it won, it gets the sum of the
+    cotangents, and the one value that they have in `rests`.
+    """
+    ((dim, axis),), (winners,) = line.by_dim, _coordinates(ranks, line)
+    owners, nothing = tables.owners(axis), (np.zeros((), dy.dtype), ~np.zeros((), rests.dtype))
+    count = min_dim(owners.longest, _tuning.VISITS_AT_ONCE)
+
+    def combine(a: Any, b: Any) -> Any:
+        return a[0] + b[0], lax.min(a[1], b[1])
+
+    def visit(turn: Any) -> Any:
+        windows = owners.at(turn * count + lax.iota(np.int32, count))
+        take = functools.partial(jnp.take, indices=windows, axis=dim, mode="clip")
+        places = jnp.where(windows < axis.out, lax.broadcasted_iota(np.int32, windows.shape, 0), -2)
+        won = take(winners) == tables.along(places, dim, dy.ndim + 1)
+        terms = jnp.where(won, take(dy), nothing[0]), jnp.where(won, take(rests), nothing[1])
+        return lax.reduce(terms, nothing, combine, (dim + 1,))
+
+    if owners.longest == count:
+        return visit(0)
+    turns = jnp.asarray(ceil_div(owners.longest, count), np.int32)
+    return lax.fori_loop(
+        np.int32(1), turns, lambda turn, so_far: combine(so_far, visit(turn)), visit(0)
+    )
 
 
 def locate(offsets: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array:

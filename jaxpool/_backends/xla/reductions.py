@@ -63,6 +63,11 @@ def is_unrollable(geometry: Geometry) -> bool:
     return is_simple and geometry.taps <= _tuning.MAX_UNROLLED_TAPS
 
 
+def most_slices(style: Style) -> int:
+    """For finding winners, or for scattering to them."""
+    return _tuning.MAX_UNROLLED_TAPS if style.on_cpu else _tuning.MAX_SLICED_TAPS
+
+
 def should_unroll(like: Any, geometry: Geometry, style: Style) -> bool:
     """`like` has the shape of the pool's input or of its output."""
     if not (style.unrolls and is_unrollable(geometry)):
@@ -80,8 +85,8 @@ def takes_one_pass(geometry: Geometry) -> bool:
     )
 
 
-def reduce(x: jax.Array, fill: Any, combine: Combine, geometry: Geometry) -> jax.Array:
-    """Each window's elements, combined in no particular order."""
+def reduce(x: Any, fill: Any, combine: Combine, geometry: Geometry) -> Any:
+    """Each window's elements, combined in no particular order. `x` may be several arrays."""
     if geometry.is_global:
         return _reduce_whole_axes(x, fill, combine, geometry.dims)
     if takes_one_pass(geometry):
@@ -149,12 +154,16 @@ def _reduce_runs_by_doubling(
     return lax.fori_loop(np.int32(0), steps, double, (operands, nothing))[1]
 
 
+def _cut(x: jax.Array, dim: int, start: Size, stop: Size) -> jax.Array:
+    return x if (start, stop) == (0, x.shape[dim]) else lax.slice_in_dim(x, start, stop, axis=dim)
+
+
 def shifted(x: jax.Array, fill: Any, dim: int, by: Size, size: Size) -> jax.Array:
     """`x` moved up along `dim`, then cut or filled to `size`."""
     high = size - by - x.shape[dim]
     if is_static(by, high, size):  # XLA may take a negative pad for the padding of a later window
         start = min(max(-by, 0), x.shape[dim])
-        x = lax.slice_in_dim(x, start, max(x.shape[dim] + min(high, 0), start), axis=dim)
+        x = _cut(x, dim, start, max(x.shape[dim] + min(high, 0), start))
         by = min(max(by, 0), size)
         high = size - by - x.shape[dim]
     if by == 0 and high == 0:
@@ -165,7 +174,7 @@ def shifted(x: jax.Array, fill: Any, dim: int, by: Size, size: Size) -> jax.Arra
 def without_crop(x: jax.Array, dim: int, axis: Axis) -> tuple[jax.Array, Axis]:
     if not is_static(*axis.fields):
         return x, axis
-    x = lax.slice_in_dim(x, max(-axis.pad_low, 0), axis.end, axis=dim)
+    x = _cut(x, dim, max(-axis.pad_low, 0), axis.end)
     low, high = max(axis.pad_low, 0), max(axis.pad_high, 0)
     return x, dataclasses.replace(axis, size=x.shape[dim], pad_low=low, pad_high=high)
 

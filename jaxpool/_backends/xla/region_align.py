@@ -4,9 +4,10 @@ A few samples for each bin are gathered one after another. Any other number of t
 differ from box to box, becomes a matrix of weights for each axis.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,8 +19,10 @@ from jaxpool import _tuning
 from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._backends.xla.region_layout import per_example
 from jaxpool._backends.xla.style import Style
-from jaxpool._geometry import Shape, Size, ceil_div
+from jaxpool._geometry import Shape, Size, ceil_div, is_static
 from jaxpool._regions import Regions
+
+_Contract = Callable[[str, jax.Array, jax.Array], jax.Array]
 
 _FEW_SAMPLES = 6  # an adaptive ratio puts no more than this near any one pixel
 
@@ -88,7 +91,12 @@ def _weighted(weights: jax.Array, values: jax.Array) -> jax.Array:
 
 
 def _gather_samples(
-    regions: Regions, ratio: int, levels: Sequence[jax.Array], boxes: jax.Array, maps: jax.Array
+    regions: Regions,
+    ratio: int,
+    style: Style,
+    levels: Sequence[jax.Array],
+    boxes: jax.Array,
+    maps: jax.Array,
 ) -> jax.Array:
     x = jnp.concatenate([lax.collapse(level, 0, 3) for level in levels])
 
@@ -98,12 +106,15 @@ def _gather_samples(
         return y
 
     y = jnp.zeros_like(boxes, shape=(boxes.shape[0], *regions.out, x.shape[-1]))
-    return lax.fori_loop(0, ratio**2, add_sample, y)
+    unroll = 1 if style.on_cpu or style.is_exported else _tuning.SAMPLES_AT_ONCE
+    return lax.fori_loop(0, ratio**2, add_sample, y, unroll=unroll)
 
 
 def _scatter_samples(
-    regions: Regions, ratio: int, dy: jax.Array, boxes: jax.Array, maps: jax.Array
+    regions: Regions, ratio: int, arrays: Sequence[jax.Array], boxes: jax.Array, maps: jax.Array
 ) -> jax.Array:
+    (dy,) = arrays
+
     def add_sample(sample: jax.Array, dx: jax.Array) -> jax.Array:
         for pixels, weights in _taps(regions, ratio, boxes, maps, sample):
             dx = dx.at[pixels].add(_weighted(weights, dy), mode="promise_in_bounds")
@@ -138,25 +149,33 @@ def _matrix(axis: _Axis, ratio: int) -> jax.Array:
 def _matrices(
     regions: Regions, ratio: int, boxes: jax.Array, images: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """The weights of one level's rows, `[boxes, bins, images, rows]`, and of its columns."""
+    """The weights of one level's rows, `[boxes, bins, images, rows]`, and of its columns.
+
+    Those are repeated for each row of bins, so that no transpose lies between the two products.
+    """
     is_read = (images >= 0) & (images < regions.images)
     rows, columns = (
         _matrix(_axis(boxes, is_read, which, ratio, regions.out[which], size), ratio)
         for which, size in enumerate(regions.sizes[0])
     )
     is_own = images[:, None] == lax.iota(np.int32, regions.images)[None]
+    columns = jnp.broadcast_to(columns[:, None], (*rows.shape[:2], *columns.shape[1:]))
     return jnp.where(is_own[:, None, :, None], rows[:, :, None], 0), columns
 
 
 def _contract(subscripts: str, weights: jax.Array, values: jax.Array) -> jax.Array:
-    """`einsum`, but a weight of 0 keeps out a NaN or an infinity."""
+    values = values.astype(weights.dtype)
+    return jnp.einsum(subscripts, weights, values, precision=lax.Precision.HIGHEST)
+
+
+def _contract_any(subscripts: str, weights: jax.Array, values: jax.Array) -> jax.Array:
+    """The same at thrice the cost, but a weight of 0 keeps out a NaN or an infinity."""
 
     def reaches(marks: jax.Array) -> jax.Array:
         return jnp.einsum(subscripts, *(m.astype(np.float32) for m in (weights > 0, marks))) > 0
 
     values = values.astype(weights.dtype)
-    finite = jnp.where(jnp.isfinite(values), values, 0)
-    total = jnp.einsum(subscripts, weights, finite, precision=lax.Precision.HIGHEST)
+    total = _contract(subscripts, weights, jnp.where(jnp.isfinite(values), values, 0))
     # A NaN counts as both infinities, whose sum is NaN again.
     total = jnp.where(reaches(~(values < jnp.inf)), jnp.inf, total)
     return jnp.where(reaches(~(values > -jnp.inf)), total - jnp.inf, total)
@@ -168,8 +187,23 @@ def _in_groups(x: jax.Array, fill: int, size: int) -> jax.Array:
     return lax.pad(x, np.array(fill, x.dtype), edges).reshape(groups, size, *x.shape[1:])
 
 
+def _boxes_at_once(regions: Regions, style: Style, like: Shape, count: Size) -> int:
+    """The groups are alike, so that none is mostly filler. `like` is a level's or the result's."""
+    widths = [width for _, width in regions.sizes]
+    if style.on_cpu or style.is_exported or not is_static(count, *like, *widths, *regions.out):
+        return _tuning.BOXES_AT_ONCE
+    planes = math.prod(regions.out_shape(like, 1)) // regions.out[1]
+    return ceil_div(count, ceil_div(count * planes * max(widths), _tuning.MAX_BOX_PRODUCT))
+
+
 def _multiply(
-    regions: Regions, ratio: int, levels: Sequence[jax.Array], boxes: jax.Array, maps: jax.Array
+    regions: Regions,
+    ratio: int,
+    size: int,
+    contract: _Contract,
+    levels: Sequence[jax.Array],
+    boxes: jax.Array,
+    maps: jax.Array,
 ) -> jax.Array:
     def pool_group(group: tuple[jax.Array, jax.Array]) -> jax.Array:
         boxes, maps = group
@@ -177,40 +211,61 @@ def _multiply(
         for level, x in enumerate(levels):
             images = maps - level * regions.images
             rows, columns = _matrices(regions.of_level(level), ratio, boxes, images)
-            parts.append(
-                _contract("rjw,riwc->rijc", columns, _contract("rinh,nhwc->riwc", rows, x))
-            )
+            parts.append(contract("rijw,riwc->rijc", columns, contract("rinh,nhwc->riwc", rows, x)))
         return sum(parts[1:], parts[0])
 
-    groups = (
-        _in_groups(boxes, 0, _tuning.BOXES_AT_ONCE),
-        _in_groups(maps, -1, _tuning.BOXES_AT_ONCE),
-    )
+    groups = _in_groups(boxes, 0, size), _in_groups(maps, -1, size)
     return lax.slice_in_dim(lax.collapse(lax.map(pool_group, groups), 0, 2), 0, boxes.shape[0])
 
 
 def _multiply_transposed(
-    regions: Regions, ratio: int, dy: jax.Array, boxes: jax.Array, maps: jax.Array
+    regions: Regions,
+    ratio: int,
+    size: int,
+    contract: _Contract,
+    arrays: Sequence[jax.Array],
+    boxes: jax.Array,
+    maps: jax.Array,
 ) -> jax.Array:
     def add_group(dx: jax.Array, group: Sequence[jax.Array]) -> tuple[jax.Array, None]:
         rows, columns = _matrices(regions, ratio, *group[1:])
-        spread = _contract("rjw,rijc->riwc", columns, group[0])
-        return dx + _contract("rinh,riwc->nhwc", rows, spread), None
+        spread = contract("rijw,rijc->riwc", columns, group[0])
+        return dx + contract("rinh,riwc->nhwc", rows, spread), None
 
-    groups = [
-        _in_groups(x, fill, _tuning.BOXES_AT_ONCE) for x, fill in ((dy, 0), (boxes, 0), (maps, -1))
-    ]
+    (dy,) = arrays
+    groups = [_in_groups(x, fill, size) for x, fill in ((dy, 0), (boxes, 0), (maps, -1))]
     shape: Shape = (regions.images, *regions.sizes[0], dy.shape[-1])
     return lax.scan(add_group, jnp.zeros_like(dy, accumulator_dtype(dy.dtype), shape), groups)[0]
 
 
+def _by_products(
+    form: Callable[..., jax.Array],
+    regions: Regions,
+    ratio: int,
+    style: Style,
+    arrays: Sequence[jax.Array],
+    boxes: jax.Array,
+    maps: jax.Array,
+) -> jax.Array:
+    """Plain products serve if all values are finite. A converter is spared that branch."""
+    size = _boxes_at_once(regions, style, arrays[0].shape, boxes.shape[-2])
+
+    def multiply(contract: _Contract) -> jax.Array:
+        one = functools.partial(form, regions, ratio, size, contract)
+        return per_example(one, regions, arrays, boxes, maps).astype(arrays[0].dtype)
+
+    if style.is_exported:
+        return multiply(_contract_any)
+    is_finite = jnp.stack([jnp.isfinite(x).all() for x in arrays]).all()
+    return lax.cond(is_finite, lambda: multiply(_contract), lambda: multiply(_contract_any))
+
+
 def align(*operands: jax.Array, regions: Regions, sampling_ratio: int, style: Style) -> jax.Array:
     *levels, boxes, maps = operands
-    form = _gather_samples if 0 < sampling_ratio <= _tuning.MAX_GATHERED_RATIO else _multiply
-    y = per_example(
-        lambda *args: form(regions, sampling_ratio, *args), regions, levels, boxes, maps
-    )
-    return y.astype(levels[0].dtype)
+    if not 0 < sampling_ratio <= _tuning.MAX_GATHERED_RATIO:
+        return _by_products(_multiply, regions, sampling_ratio, style, levels, boxes, maps)
+    gather = functools.partial(_gather_samples, regions, sampling_ratio, style)
+    return per_example(gather, regions, levels, boxes, maps).astype(levels[0].dtype)
 
 
 def spread(
@@ -223,10 +278,7 @@ def spread(
     style: Style,
 ) -> jax.Array:
     """On a GPU, XLA's scatter adds in whatever order its atomics land, so matrices stand in."""
-    scatters = style.on_cpu and 0 < sampling_ratio <= _tuning.MAX_GATHERED_RATIO
-    form = _scatter_samples if scatters else _multiply_transposed
-
-    def spread_one(arrays: Sequence[jax.Array], boxes: jax.Array, maps: jax.Array) -> jax.Array:
-        return form(regions, sampling_ratio, arrays[0], boxes, maps)
-
-    return per_example(spread_one, regions, [dy], boxes, maps).astype(dy.dtype)
+    if not (style.on_cpu and 0 < sampling_ratio <= _tuning.MAX_GATHERED_RATIO):
+        return _by_products(_multiply_transposed, regions, sampling_ratio, style, [dy], boxes, maps)
+    scatter = functools.partial(_scatter_samples, regions, sampling_ratio)
+    return per_example(scatter, regions, [dy], boxes, maps).astype(dy.dtype)

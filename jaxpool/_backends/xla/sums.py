@@ -24,7 +24,8 @@ def windowed_sum(
     x: jax.Array, *, geometry: Geometry, divisor: Divisor, activation: str | None, style: Style
 ) -> jax.Array:
     sums = _add_up(x.astype(accumulator_dtype(x.dtype)), geometry, style)
-    return clamp(_divide(sums, geometry, divisor, style).astype(x.dtype), activation)
+    is_exact = style.on_cpu or x.dtype == sums.dtype  # or else the rounding hides it
+    return clamp(_divide(sums, geometry, divisor, style, is_exact).astype(x.dtype), activation)
 
 
 def _add_up(x: jax.Array, geometry: Geometry, style: Style) -> jax.Array:
@@ -61,7 +62,9 @@ def _add_pairs(a: Sequence[jax.Array], b: Sequence[jax.Array]) -> tuple[jax.Arra
     return lax.select(is_finite, total, rounded), jnp.where(is_finite, lost - (total - rounded), 0)
 
 
-def _divide(y: jax.Array, geometry: Geometry, divisor: Divisor, style: Style) -> jax.Array:
+def _divide(
+    y: jax.Array, geometry: Geometry, divisor: Divisor, style: Style, is_exact: bool
+) -> jax.Array:
     if divisor == PLAIN_SUM:
         return y
     counts = (
@@ -74,6 +77,8 @@ def _divide(y: jax.Array, geometry: Geometry, divisor: Divisor, style: Style) ->
     is_power_of_two = isinstance(counts, int) and math.frexp(counts * abs(divisor.factor))[0] == 0.5
     if is_power_of_two or style.is_exported:
         return y / divisors
+    if not is_exact:  # a product is cheap enough for XLA to repeat in each window
+        return y * (1 / divisors)
     # XLA would multiply by the reciprocal, and the mean of 41 ones would not be 1. It cannot see
     # that this is still the divisor.
     divisors = jnp.maximum(divisors, -jnp.abs(y))
@@ -85,10 +90,12 @@ def _divide(y: jax.Array, geometry: Geometry, divisor: Divisor, style: Style) ->
 
 
 def spread(dy: jax.Array, *, geometry: Geometry, divisor: Divisor, style: Style) -> jax.Array:
-    dx = _divide(dy.astype(accumulator_dtype(dy.dtype)), geometry, divisor, style)
-    mirrored = tuple(filter(None, (_mirrored(axis) for axis in geometry.axes if axis.stride == 1)))
-    if len(mirrored) == len(geometry.axes) and not geometry.is_global:
-        return _add_up(dx, Geometry(geometry.dims, mirrored), style).astype(dy.dtype)
+    dx = _divide(dy.astype(accumulator_dtype(dy.dtype)), geometry, divisor, style, style.on_cpu)
+    is_one_sum = style.on_tpu or all(axis.stride == 1 for axis in geometry.axes)
+    mirrored = tuple(filter(None, map(_mirrored, geometry.axes)))
+    if is_one_sum and len(mirrored) == len(geometry.axes) and not geometry.is_global:
+        spaced = _spaced(dx, geometry)
+        return _add_up(spaced, Geometry(geometry.dims, mirrored), style).astype(dy.dtype)
     for dim, axis in reversed(geometry.by_dim):
         dx = _spread_axis(dx, dim, axis, style)
     return dx.astype(dy.dtype)
@@ -104,6 +111,13 @@ def _mirrored(axis: Axis) -> Axis | None:
     return mirrored if is_static(*axis.fields) or reductions.slides(mirrored) else None
 
 
+def _spaced(dy: jax.Array, geometry: Geometry) -> jax.Array:
+    """With zeros between the cotangents, so that they lie a stride apart."""
+    gaps = {dim: axis.stride - 1 for dim, axis in geometry.by_dim if axis.stride != 1}
+    spacing = [(0, 0, gaps.get(dim, 0)) for dim in range(dy.ndim)]
+    return lax.pad(dy, np.zeros((), dy.dtype), spacing) if gaps else dy
+
+
 def _spread_axis(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.Array:
     zero = np.zeros((), dy.dtype)
     if axis.is_global:
@@ -114,8 +128,7 @@ def _spread_axis(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.Array
     is_brief = is_static(owners.longest) and owners.longest <= _tuning.MAX_GATHERED_WINDOWS
     if is_brief or not (mirrored := _mirrored(axis)):
         return reductions.reduce_runs(dy, zero, lax.add, dim, owners)
-    spacing = [(0, 0, axis.stride - 1 if d == dim else 0) for d in range(dy.ndim)]
-    return _add_up(lax.pad(dy, zero, spacing), Geometry((dim,), (mirrored,)), style)
+    return _add_up(_spaced(dy, Geometry((dim,), (axis,))), Geometry((dim,), (mirrored,)), style)
 
 
 def _spread_by_phase(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.Array:

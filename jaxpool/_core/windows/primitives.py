@@ -13,7 +13,7 @@ import numpy as np
 from jax.core import ShapedArray
 
 from jaxpool._backends.activation import has_slope
-from jaxpool._backends.xla import extrema, indexing, reductions, sums
+from jaxpool._backends.xla import extrema, indexing, reductions, selection, sums
 from jaxpool._core.primitive import Pool, like_input, like_output
 from jaxpool._core.sharding import merges
 from jaxpool._core.sharding.rules import Indexed, Windows
@@ -69,6 +69,13 @@ def _masked(mask: jax.Array, dy: jax.Array) -> jax.Array:
     return jnp.where(mask, dy, jnp.zeros_like(dy))
 
 
+def _reselected(
+    dy: jax.Array, x: jax.Array, y: jax.Array, *, activation: str | None, **params: Any
+) -> jax.Array:
+    dy = jnp.where(has_slope(y, activation), dy, jnp.zeros_like(dy)) if activation else dy
+    return select_and_scatter_p.bind(dy, x, **params)
+
+
 def _locate_jvp(primals: Any, _: Any, **params: Any) -> tuple[Any, Any]:
     indices = locate_p.bind(*primals, **params)
     return indices, tracing.zero_tangent(indices)
@@ -119,7 +126,16 @@ scatter_p: Pool = Pool(
     per_shard=Windows("yy->x", merges.scatter),
     with_modes=strips.backward,
     transformed=transformed("scatter", like_input),
+    reselected=_reselected,
     adds=True,
+)
+# y, x -> the same, by the winners in x. It appears only while `scatter_p` is lowered.
+select_and_scatter_p: Pool = Pool(
+    "select_and_scatter",
+    shape=like_input,
+    xla=None,
+    per_shard=Windows("yx->x"),
+    expand=selection.scatter,
 )
 # x -> each window's sum, over its divisor
 sum_p: Pool = Pool(
