@@ -16,7 +16,7 @@ else
   CUDA_REASON := JAXPOOL_CUDA=$(JAXPOOL_CUDA)
 endif
 
-.PHONY: build demo test test-contexts lint bench traffic
+.PHONY: build demo test test-contexts lint docs bench traffic
 
 build: $(VENV)/installed
 
@@ -36,6 +36,11 @@ lint: $(VENV)/linters
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
+
+docs: $(VENV)/installed-docs
+	$(PYTHON) -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
+	cp build/site/README.html build/site/index.html
+	@echo "Open build/site/index.html"
 
 bench: $(VENV)/installed-bench
 	$(PYTHON) -m benchmarks $(ARGS)

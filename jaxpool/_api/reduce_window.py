@@ -168,7 +168,8 @@ def _read(
         return f"it starts from {start}, which is not the identity of {reduction}"
     if isinstance(geometry := _geometry(check, x.shape, *windows), str):
         return geometry
-    call = {"function": check.function, "geometry": geometry, "backend": check.backend("auto")}
+    function = f"{check.function}_{reduction}"
+    call = {"function": function, "geometry": geometry, "backend": check.backend("auto")}
     if reduction == "add":
         return eager.compiled(pools.windowed_sum, divisor=None, **call)
     return eager.compiled(pools.extremum, minimum=reduction == "min", **call)

@@ -29,7 +29,7 @@ def explain(
 
     Args:
         f: A function or a model that can be traced.
-        args: Its arguments. The arrays and `jax.ShapeDtypeStruct`s in them are traced. All else,
+        args: Its arguments. Each array or `jax.ShapeDtypeStruct` in them is traced. All else,
             such as a flag or a function inside a model, is passed as it is.
         platform: "cpu", "cuda", "rocm" or "tpu". None is where `args` would run. "cuda" needs no
             GPU: without one, the answer is that for an H100.

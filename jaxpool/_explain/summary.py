@@ -17,8 +17,7 @@ from jaxpool._geometry import Geometry
 from jaxpool._jax import mlir, program, tracing
 
 _HERE = pathlib.Path(__file__).parent
-_OURS = str(_HERE.parent), *jax.__path__, sysconfig.get_path("stdlib") + "/contextlib"
-_INSTALLED = sysconfig.get_path("stdlib"), "site-packages", "dist-packages"
+_OURS = tuple(f"{folder}/" for folder in (_HERE.parent, *jax.__path__))
 _NOT_PATCHED = "it does not go through jaxpool, as patch() was off when it was traced"
 
 
@@ -103,14 +102,18 @@ def _shapes(site: Site) -> str:
 
 def _place(traceback: Any) -> str:
     """The innermost line of the user's own code, or failing that, of the library that pools."""
-    frames = []
+    own, installed = [], []
     for frame in traceback.frames if traceback else ():
+        *outer, file = re.split(r"/(?:site|dist)-packages/", frame.file_name)
         if frame.file_name.startswith(str(_HERE)):
             break
-        if not frame.file_name.startswith(_OURS):
-            frames.append(frame)
-    own = [f for f in frames if not any(folder in f.file_name for folder in _INSTALLED)]
-    return next((f"{pathlib.Path(f.file_name).name}:{f.line_num}" for f in own + frames), "-")
+        if frame.file_name.startswith(_OURS):
+            continue
+        if outer:
+            installed.append(f"{file}:{frame.line_num}")
+        elif not file.startswith(sysconfig.get_path("stdlib")):
+            own.append(f"{pathlib.Path(file).name}:{frame.line_num}")
+    return [*own, *installed, "-"][0]
 
 
 def _choice(routes: Sequence[Route]) -> tuple[str, str]:

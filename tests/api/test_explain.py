@@ -72,14 +72,15 @@ def test_under_the_patch_it_names_the_users_line_and_what_lax_kept():
         jitted = jax.jit(model)
         jitted.trace(X)
     pools, constants, left = jaxpool.explain(jitted, X).split("\n\n")
-    assert [row[:3] for row in rows(pools)] == [["1", "reduce_window 3x3/1", place(model)]]
+    assert [row[:3] for row in rows(pools)] == [["1", "reduce_window_add 3x3/1", place(model)]]
     assert constants.startswith("Not listed: 1 ")
     assert [(row[2], row[4]) for row in rows(left)] == [
         (place(model, 2), "the computation is no maximum, minimum or sum"),
         (place(model, 3), "it starts from 0.0, which is not the identity of max"),
         (place(model, 4), "it has a base dilation"),
     ]
-    assert "patch() was off" in jaxpool.explain(nn.max_pool, X, (2, 2))
+    (row,) = rows(jaxpool.explain(nn.max_pool, X, (2, 2)))
+    assert row[2].startswith("flax/linen/pooling.py:") and "patch() was off" in row[4]
 
 
 def test_the_details_name_the_kernel_and_its_scratch():
