@@ -16,7 +16,7 @@ else
   CUDA_REASON := JAXPOOL_CUDA=$(JAXPOOL_CUDA)
 endif
 
-.PHONY: build demo test test-contexts lint docs bench traffic
+.PHONY: build demo test test-quick test-contexts lint docs bench traffic
 
 build: $(VENV)/installed
 
@@ -25,6 +25,13 @@ demo: $(VENV)/installed-examples
 
 test: $(VENV)/installed-test
 	$(PYTEST) $(ARGS)
+
+# For the inner loop, in under a minute. XLA's optimiser would take a third of that.
+QUICK_TESTS = api/test_arguments api/test_cases api/test_dtypes api/test_onnx backends/test_cpu_plans \
+	backends/test_handlers core/test_transformations gpu/test_plans project/test_stored
+test-quick: $(VENV)/installed-test
+	JAXPOOL_TEST_BACKENDS=native XLA_FLAGS=--xla_backend_optimization_level=0 \
+		$(PYTEST) $(QUICK_TESTS:%=tests/%.py) $(ARGS)
 
 # Every cell of what `test` samples: each function, backend and variant in each context.
 test-contexts: $(VENV)/installed-test
