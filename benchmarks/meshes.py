@@ -17,6 +17,7 @@ from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import jaxpool
+from benchmarks import traffic
 
 Model = Callable[[jax.Array], jax.Array]
 
@@ -159,7 +160,8 @@ def cost(case: Case, model: Model, kind: AxisType, devices: Sequence[Any]) -> Co
     sharding = NamedSharding(mesh, PartitionSpec(*case.spec))
     step = jax.jit(jax.grad(lambda x: jnp.square(model(x)).sum()), out_shardings=sharding)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        lowered = step.lower(jax.ShapeDtypeStruct(case.shape, np.float32, sharding=sharding))
+        traced = step.trace(jax.ShapeDtypeStruct(case.shape, np.float32, sharding=sharding))
+    lowered = traced.lower(lowering_platforms=("cpu" if devices[0].platform == "cpu" else "cuda",))
     compiled = lowered.compile({"xla_backend_optimization_level": 0, "xla_gpu_autotune_level": 0})
     memory: Any = compiled.memory_analysis()
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
@@ -187,8 +189,6 @@ def main() -> None:
     jax.config.update("jax_num_cpu_devices", 512 if options.scaling else 4)
 
     def devices(count: int) -> Sequence[Any]:
-        from benchmarks import traffic
-
         return traffic.devices(options.card, count) if options.card else jax.devices()[:count]
 
     print("| MB moved / MB held | Flax, `Auto` | jaxpool, `Auto` | jaxpool, `Explicit` |")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.mlir import ir
+from jax.extend.mlir import ir, passmanager
 
 from jaxpool._jax.meshes import Devices
 from jaxpool._jax.mlir import Context, is_exporting, is_offloaded, platforms, shardy_factor
@@ -179,6 +179,8 @@ def _partition(
             backend=pending.backend,
             axis_context=sharding_impls.SPMDAxisContext(mesh, frozenset({_AXIS})),
         )
+    with module.context:  # its stack frames mean nothing in the program, and XLA warns of each
+        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
     count = len(operands)
     return mlir.module_to_bytecode(module), shardings[:count], _packed(result, shardings[count:])
 

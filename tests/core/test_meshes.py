@@ -25,6 +25,7 @@ import jaxpool
 from benchmarks import meshes
 from jaxpool._geometry import PADDING_MODES
 from jaxpool._jax import partitioner
+from jaxpool.compat import ndimage
 
 pytestmark = pytest.mark.cpu
 
@@ -87,6 +88,32 @@ def test_masks_and_modes_need_only_halos(mode, size):
     executable = compare(pools, planted(2, size, 3), ROWS, kinds)
     assert kernels(executable)
     assert size % 4 or collectives(executable) == {"collective-permute"}
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("constant", EXPLICIT), ("wrap", AUTO)])
+def test_statistics_need_only_halos(mode, kind):
+    options = {"axes": 1, "padding_mode": mode, "where": tied(2, 96, 3, seed=1) > -2}
+
+    def statistics(x):
+        return jnp.stack(
+            [
+                jaxpool.var_pool(x, 3, 1, "SAME", window_weights=[1, 2, 1], **options),
+                jaxpool.median_pool(x, 3, 1, "SAME", **options),
+                jaxpool.blur_pool(x, 3, 1, "SAME", **options),
+                jaxpool.avg_pool(x, 3, 1, "CAUSAL", min_count=1, **options),
+            ]
+        )
+
+    executable = compare(statistics, tied(2, 96, 3), ROWS, [kind])
+    assert collectives(executable) == {"collective-permute"}
+
+
+def test_filters_that_pad_take_an_explicit_split():
+    def filters(x):
+        x = ndimage.gaussian_filter(x, 0.3, mode="constant", cval=2, axes=(1,))
+        return ndimage.maximum_filter(x, footprint=[True, False, True], axes=(1,))
+
+    compare(filters, tied(2, 16, 3), ROWS, [EXPLICIT])
 
 
 def test_the_ends_of_tiles_bring_their_corners():

@@ -93,7 +93,7 @@ def _compiled(function, shape, count=1):
     return compile_for("H100", function, "float32", shape, count=count)
 
 
-def main():
+def register_stand_ins():
     if not extension.cuda:
         # The compiler only looks its targets up, so any handler can stand for those of CUDA.
         handlers = extension.cpu.handlers()
@@ -101,4 +101,8 @@ def main():
         targets = [*handlers, *others, "jaxpool_cudnn_forward", "jaxpool_cudnn_backward"]
         extension._register(dict.fromkeys(targets, handlers["jaxpool_sum"]), "CUDA")
         extension.cuda_obstacle = lambda device: None
+
+
+def main():
+    register_stand_ins()
     print(json.dumps(dict(compiled_programs())))

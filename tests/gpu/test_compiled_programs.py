@@ -65,6 +65,22 @@ def test_each_card_of_a_mesh_has_all_the_scratch_and_sends_none(programs):
     assert not re.search(r" (all-|collective-)[a-z-]+\(", text)
 
 
+def test_split_steps_on_four_cards_cost_no_more_than_with_flax():
+    source = """
+        import json
+        from benchmarks import meshes, traffic
+        from gpu.compile_for_h100 import register_stand_ins
+        register_stand_ins()
+        words = "CNN", "2, by channels", "by tiles", "by tokens", "globe"
+        cases = [case for name, case in meshes.CASES.items() if any(w in name for w in words)]
+        print(json.dumps([meshes.compare(case, traffic.devices("H100", 4)) for case in cases]))
+    """
+    rows = json.loads(with_the_cuda_plugin(source))
+    assert len(rows) == 6
+    for (their_moved, their_held), *ours in rows:
+        assert all(moved <= 1.1 * their_moved and held <= 1.1 * their_held for moved, held in ours)
+
+
 def test_every_primitive_compiles(programs):
     native = targets(programs["every kernel on native"])
     assert {target.removesuffix("_with_scratch_result") for target in native} == KERNELS

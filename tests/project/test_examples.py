@@ -62,6 +62,13 @@ def test_data_parallel():
 
 
 @pytest.mark.slow
+def test_periodic_field():
+    output = run("periodic_field.py")
+    assert "processes: 2, all-gathers: 0" in output
+    assert numbers(r"an error of (.+)", output)[0] < 1e-5
+
+
+@pytest.mark.slow
 def test_resnet_saliency(tmp_path):
     output = run("resnet_saliency.py", "--out", tmp_path / "map.png")
     assert output.startswith("ImageNet class 442:")  # a bell cote, the nearest class to a pagoda

@@ -93,7 +93,7 @@ def extremum_offsets(
         passes = [geometry] if reductions.takes_one_pass(geometry) else geometry.lines[::-1]
         _, offsets = _winners_by_pairs(x, passes, minimum)
     elif is_unrollable and geometry.taps <= reductions.most_slices(style):
-        y, offsets = _winners_unrolled(x, geometry, minimum)
+        y, offsets = _winners_unrolled(x, geometry, minimum, style)
     else:
         y, offsets = _winners_by_pairs(x, geometry.lines[::-1], minimum)
     for dim, axis in geometry.by_dim:
@@ -109,10 +109,13 @@ def extremum_offsets(
 
 
 def _winners_unrolled(
-    x: jax.Array, geometry: Geometry, minimum: bool
+    x: jax.Array, geometry: Geometry, minimum: bool, style: Style
 ) -> tuple[jax.Array, jax.Array]:
     taps = _taps(x, geometry, minimum)
-    y = _best(taps, minimum)
+    if style.on_cpu or style.is_exported:
+        y = _best(taps, minimum)
+    else:  # an accelerator's maximum keeps NaN, and compiles faster
+        y = functools.reduce(lax.min if minimum else lax.max, taps)
     first = jnp.zeros_like(y, np.int32)
     for number, tap in reversed(list(enumerate(taps))):
         first = jnp.where((tap == y) | (tap != tap), np.int32(number), first)

@@ -58,7 +58,7 @@ def pooled(
     def ends(x: jax.Array, side: dict[int, str]) -> jax.Array:
         if dim not in side:
             return x
-        rows = borders.kept * (borders.alone.stride if side[dim] == "x" else 1)
+        rows = borders.kept * (1 if side[dim] == "y" else borders.alone.stride)
         return lax.concatenate(_ends(x, dim, rows, rows), dim)
 
     def patched(y: jax.Array, right: jax.Array) -> jax.Array:

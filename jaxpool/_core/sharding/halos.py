@@ -100,6 +100,22 @@ class Exchange:
         return min(segment.rows.start, self.block - length)
 
 
+class _Unread(Exchange):
+    """For rows on which no result of the shard's own depends. Zeros stand in for them."""
+
+    @property
+    def borrowed(self) -> int:
+        return super().borrowed if self.gathers else 0
+
+    def pieces(self, x: jax.Array, dim: int, devices: Devices) -> list[jax.Array]:
+        if self.gathers:
+            return super().pieces(x, dim, devices)
+        return [
+            jnp.zeros_like(lax.slice_in_dim(x, 0, length, axis=dim)) if hops else x
+            for hops, length in self.lengths.items()
+        ]
+
+
 class Split:
     """A pooled dimension that is cut into shards, and what each of them has to do."""
 
@@ -117,8 +133,10 @@ class Split:
             parts.within(part.inputs if is_backward else part.outputs, own)
             for part, own in zip(self.parts, owned, strict=True)
         ]
+        inputs = [part.inputs for part in self.parts]
         self.exchanges = {
-            "x": Exchange(axis.size, shards, [part.inputs for part in self.parts]),
+            "x": Exchange(axis.size, shards, inputs),
+            "o": _Unread(axis.size, shards, inputs),
             "y": Exchange(axis.out, shards, [part.outputs for part in self.parts]),
         }
 
@@ -143,7 +161,7 @@ def pooled(
 ) -> Any:
     """This device's block of `pool(*arrays, geometry=geometry)`, where the pooled `dims` are split.
 
-    `sides` says for each operand and each dimension that splits it, whether it is like "x" or "y".
+    `sides` says for each operand and each dimension that splits it, its letter in `Windows`.
     """
     axes = dict(geometry.by_dim)
     splits = [Split(dim, axes[dim], devices.count(dim), is_backward) for dim in dims]

@@ -36,7 +36,8 @@ class Windows:
     Args:
         sides: Such as "xy->y": a letter for each operand, and one for all results. Along the
             pooled axes an array is like the pool's input "x", or like its output "y", or it is
-            whole on every device, "w". It may broadcast, and the last operands may be left out.
+            whole on every device, "w". An "o" is like "x", but each element of a gradient reads
+            only its own. An array may broadcast, and the last operands may be left out.
         merge: From `merges.py`, for global pooling.
         gives_indices: Whether its results are positions within the pooled axes.
     """

@@ -12,10 +12,12 @@ from jax import lax
 
 from jaxpool import _tuning
 from jaxpool._backends.xla.reductions import accumulator_dtype
+from jaxpool._core.sharding import placement
 from jaxpool._core.statistics import quantiles, weighted
 from jaxpool._core.windows import pools
 from jaxpool._core.windows.modes import padding
 from jaxpool._geometry import Axis, Divisor, Geometry, Taps, TapWeights
+from jaxpool._jax.tracing import Rule
 
 
 class Line(NamedTuple):
@@ -36,6 +38,19 @@ def windows(x: jax.Array, lines: Sequence[Line]) -> Geometry:
     return Geometry.of([line.dim for line in lines], axes)
 
 
+def _with_uneven_splits(apply: Rule) -> Rule:
+    """For a filter that pads its input, to a size that the devices of a mesh may not divide."""
+
+    @functools.wraps(apply)
+    def split(x: jax.Array, mask: None, *, lines: Sequence[Line], **options: Any) -> jax.Array:
+        def whole(x: jax.Array) -> jax.Array:
+            return apply(x, mask, lines=lines, **options)
+
+        return placement.evenly(whole, windows(x, lines), x, is_plain=False)
+
+    return split
+
+
 def _with_constants(x: jax.Array, geometry: Geometry, cval: Any) -> tuple[jax.Array, Geometry]:
     """`x` with its constant padding as elements, and the same windows over that."""
     for dim, axis in geometry.by_dim:
@@ -48,6 +63,7 @@ def _with_constants(x: jax.Array, geometry: Geometry, cval: Any) -> tuple[jax.Ar
     return x, geometry
 
 
+@_with_uneven_splits
 def linear(x: jax.Array, _: None, *, lines: Sequence[Line], cval: float, **call: Any) -> jax.Array:
     """A mean, or a sum with weights. SciPy takes one axis at a time, and keeps the dtype."""
     if not jnp.issubdtype(x.dtype, jnp.inexact):
@@ -109,6 +125,7 @@ def _in_scipys_order(padded: jax.Array, line: Line, size: Any) -> jax.Array:
     return lax.fori_loop(0, line.before, add_pair, middle)
 
 
+@_with_uneven_splits
 def ranked(
     x: jax.Array,
     _: None,

@@ -10,6 +10,7 @@ import numpy as np
 from jaxpool import _tuning
 from jaxpool._backends import kernels
 from jaxpool._core.primitive import Pool, like_output
+from jaxpool._core.sharding.rules import Windows
 from jaxpool._core.statistics import rules
 from jaxpool._core.windows import masks, pools
 from jaxpool._geometry import Divisor, Geometry
@@ -70,7 +71,7 @@ mean_p: Pool = Pool(
     shape=_shape,
     jvp=_jvp,
     xla=None,
-    per_shard=None,
+    per_shard=Windows("xx->y"),
     expand=_composed,
     transformed=lambda *operands, dtype, **params: _kernel_p.bind(*operands, **params),
     multiple_results=True,

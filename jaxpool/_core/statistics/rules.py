@@ -55,7 +55,7 @@ def _on_padded_copy(
     sides: str, primitive: Pool, *operands: jax.Array, geometry: Geometry, **params: Any
 ) -> Any:
     first, *others = (
-        padding.padded(array, geometry) if side == "x" else array
+        padding.padded(array, geometry) if side in "xo" else array
         for array, side in zip(operands, sides, strict=False)
     )
     if not sides.endswith("x"):

@@ -106,7 +106,7 @@ comoment_p: Pool = rules.statistic(
 # dy, x, anchor, shift -> the transpose of that
 deviations_p: Pool = rules.statistic(
     "deviations",
-    "yxyyx->x",
+    "yoyyo->x",
     shape=like_input,
     jvp=lambda *args, **params: _bilinear_jvp(deviations_p, _deviations_by_x, *args, **params),
     transpose=comoment_p.bind,

@@ -124,7 +124,7 @@ spread_p: Pool = _masked(
     "masked_spread",
     shape=like_input,
     transpose=sum_p.bind,
-    per_shard=Windows("yxy->x", merges.spread),
+    per_shard=Windows("yoy->x", merges.spread),
     expand=_spread,
     transformed=primitives.spread_p.transformed,
     adds=True,

@@ -116,7 +116,7 @@ gradient_p: Pool = _curved(
     shape=_like_x,
     jvp=functools.partial(_expanded_jvp, _gradient),
     transpose=tangent_p.bind,
-    per_shard=Windows("yxyx->x"),
+    per_shard=Windows("yoyo->x"),
     expand=_gradient,
     transformed=functools.partial(_transformed, primitives.spread_p),
 )
