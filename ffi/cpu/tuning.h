@@ -1,5 +1,5 @@
-// Every threshold and cost that the CPU plans depend on, with its reason. Most were fitted on AMD
-// Zen cores. None changes a maximum; some change the order of a sum, and so its last bits.
+// Every threshold and cost that the CPU plans depend on, with its reason. None changes a maximum;
+// some change the order of a sum, and so its last bits. `benchmarks/techniques.py` checks them.
 #pragma once
 
 #include <cstdint>
@@ -165,6 +165,8 @@ inline constexpr int64_t kMaxRegionTileChannels = 256;
 // Loads and stores
 
 inline constexpr int64_t kMaxLoadedBytes = 512 << 10;  // at once; more would leave the L2 cache
+inline constexpr int64_t kChunkBytes = 16
+                                       << 10;  // the same for the L1 cache, where chunks are cheap
 inline constexpr int64_t kTransferLeadBytes = 2 << 10;
 inline constexpr double kTransferCycles = 0.06;  // for each byte that the reduction reads or writes
 inline constexpr double kMapCycles = 0.5;        // for an element's power or root

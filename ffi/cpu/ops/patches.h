@@ -21,8 +21,10 @@ struct Stretch {
   }
 };
 
-// The longest stretch that starts at `position` and ends by `stop`.
-inline Stretch stretch_at(const Margins& margins, int64_t size, int64_t position, int64_t stop) {
+// The longest stretch that starts at `position` and ends by `stop`. Returned through memory, it
+// would wait for all that the last transfer stored.
+[[gnu::always_inline]] inline Stretch stretch_at(const Margins& margins, int64_t size,
+                                                 int64_t position, int64_t stop) {
   const int64_t at = position - margins.low, most = stop - position;
   if (at >= 0 && at < size) return {position, lesser(most, size - at), at, 1};
   if (margins.mode == PaddingMode::kEdge || size == 1) {

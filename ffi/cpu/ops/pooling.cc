@@ -150,7 +150,8 @@ class Pooling : public WindowJob {
   const Reduction* reduction_for(const char* source, const Pipeline& pipeline) const {
     const Reduction& general = inputs_.kernels.reduction;
     if (!inputs_.schedule.screens_tiles || pipeline.streams || !general.ordinary) return &general;
-    bool is_ordinary = true;
+    // A larger tile would come from memory twice.
+    bool is_ordinary = volume(pipeline.source_shape) * size_of(problem.dtype) <= kMaxFetchedBytes;
     for_each_run(
         pipeline.source_shape, pipeline.source_pitches, [&](int64_t at, int64_t, int64_t count) {
           is_ordinary = is_ordinary &&

@@ -18,11 +18,17 @@ class Rows : public WindowJob {
   std::unique_ptr<Worker> worker() const override { return worker_for(*this); }
 
   void run(int64_t task, std::monostate) const {
+    const int64_t stop = lesser((task + 1) * plan_.rows_per_task, problem.geometry.outer);
+    for (int64_t row = task * plan_.rows_per_task; row < stop; row += plan_.rows_at_once) {
+      reduce(row, lesser(plan_.rows_at_once, stop - row));
+    }
+  }
+
+ private:
+  void reduce(int64_t first, int64_t rows) const {
     const bool spreads = problem.writes_input_shape();
     const int bytes = size_of(problem.dtype);
     const int64_t taps = problem.geometry.axes[2].divisor(problem.divisor_rule, 0);
-    const int64_t first = task * plan_.rows_per_task;
-    const int64_t rows = lesser(plan_.rows_per_task, problem.geometry.outer - first);
     const Section x{{first}, {rows, 1, 1, length_, 1}}, y{{first}, {rows, 1, 1, 1, 1}};
     const Section &sources = spreads ? y : x, &results = spreads ? x : y;
     Scratch scratch;
@@ -51,7 +57,6 @@ class Rows : public WindowJob {
       transformer_.store(results, operands.result.values, pitches_of(results.shape));
   }
 
- private:
   const int64_t length_;
   const RowsPlan plan_;
   const Transformer transformer_;

@@ -52,11 +52,12 @@ Plan tiled(const Problem& problem, const Method& method) {
 
 Plan plan_rows(const Problem& problem) {
   const int64_t length = problem.geometry.axes[2].size, rows = ceil_div(kTaskElements, length);
-  const int64_t buffers = problem.load || problem.store
-                              ? rows * (length + 1) * size_of(problem.dtype) + 2 * kCacheLine
-                              : 0;
-  return with_scratch(problem, RowsPlan{rows, ceil_div(problem.geometry.outer, rows)},
-                      double(buffers));
+  const int64_t row_bytes = (length + 1) * size_of(problem.dtype);
+  const bool has_buffers = problem.load || problem.store;
+  const int64_t at_once =
+      has_buffers ? std::clamp<int64_t>(kChunkBytes / row_bytes, 1, rows) : rows;
+  return with_scratch(problem, RowsPlan{rows, ceil_div(problem.geometry.outer, rows), at_once},
+                      has_buffers ? double(at_once * row_bytes + 2 * kCacheLine) : 0);
 }
 
 Plan plan_masked_sum(const Problem& problem) {

@@ -11,6 +11,7 @@ namespace jaxpool::cpu {
 // Global pooling of contiguous rows. A task is a run of rows.
 struct RowsPlan {
   int64_t rows_per_task, tasks;
+  int64_t rows_at_once;  // of a task, so that buffers stay in the L1 cache
 };
 
 // A global sum under a mask that the channels share, in place. A task is a run of images.

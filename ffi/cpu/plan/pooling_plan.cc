@@ -108,11 +108,18 @@ class Planner {
       PoolingPlan plan = planned(vectorization, std::move(passes));
       if (!best || plan.rank(forcing_) < best->rank(forcing_)) best = std::move(plan);
     };
+    // A scan takes several lines side by side, which a tile with one pooled axis may not have.
+    const auto consider_methods = [&](Vectorization vectorization, std::vector<Pass> passes) {
+      const std::vector<Pass> scanning = with_methods(passes);
+      consider(vectorization, scanning);
+      if (passes.size() == 1 && scanning[0].method == Method::kScan)
+        consider(vectorization, with_methods(passes, false));
+    };
     const auto consider_orders = [&](Vectorization vectorization, std::vector<Pass> passes) {
-      consider(vectorization, with_methods(passes));
+      consider_methods(vectorization, passes);
       if (passes.size() < 2 || !is_order_free(problem_)) return;
       std::ranges::reverse(passes);
-      consider(vectorization, with_methods(passes));
+      consider_methods(vectorization, passes);
     };
 
     const auto consider_one_pass = [&](Method method) {
@@ -159,7 +166,7 @@ class Planner {
       // backward.
       const bool may_come_last = sums_in_own_dtype(problem_) || problem_.writes_input_shape();
       may_come_last ? consider_orders(Vectorization::kRows, passes)
-                    : consider(Vectorization::kRows, with_methods(passes));
+                    : consider_methods(Vectorization::kRows, passes);
     }
     passes[0] = along_rows;
     passes[0].method = Method::kTable;
@@ -199,7 +206,7 @@ class Planner {
   }
 
   // Where a pass is to go tap by tap, a table or a scan may do better.
-  std::vector<Pass> with_methods(std::vector<Pass> passes) const {
+  std::vector<Pass> with_methods(std::vector<Pass> passes, bool may_scan = true) const {
     for (Pass& pass : passes) {
       if (pass.method == Method::kDoubling || pass.permutes_lanes) continue;
       const AxisMap& map = maps_[pass.first_axis];
@@ -217,7 +224,7 @@ class Planner {
         return forcing_.rank(techniques_of(way),
                              cycles_per_result(problem_, way, {&map, 1}, &pass == &passes[0]));
       };
-      if (rank(scan) < rank(pass)) pass = scan;
+      if (may_scan && rank(scan) < rank(pass)) pass = scan;
     }
     return passes;
   }
@@ -263,7 +270,10 @@ class Planner {
                                : 1;
       merges += results * (taps - 1) * waste;
     }
-    return forcing_.uses(kScreening, merges >= kMinScreenedMerges);
+    // The search would wait for memory, during which the merges of wide floats cost nothing.
+    const bool waits = size_of(problem_.dtype) >= 4 && vectorization == Vectorization::kChannels &&
+                       outgrows_caches(problem_);
+    return forcing_.uses(kScreening, merges >= kMinScreenedMerges && !waits);
   }
 
   // Of all axes at once and one at a time, whether the former takes fewer cycles for each pixel.

@@ -6,7 +6,6 @@
 
 namespace jaxpool::cpu {
 
-inline constexpr int64_t kChunkBytes = 16 << 10;
 // Whether a gradient must be folded: added from the margins to the elements that they copy.
 inline bool folds(const Problem& problem) { return problem.store && problem.store->has_margins(); }
 
