@@ -43,7 +43,7 @@ def require(function: str, backend: str, obstacle: str | None) -> None:
 def choose(backend: str, site: Site, can_fuse: bool) -> Choice:
     """`can_fuse` says that the primitive has an XLA form which fuses with its neighbours."""
     if backend == "xla":
-        return _xla(site, "it was asked for")
+        return _xla(site, "it was asked for", not (can_fuse and _joins_library_fusion(site)))
     if backend == "auto":
         return _automatic(site, can_fuse)
     platforms = ", ".join(site.platforms)
@@ -104,7 +104,10 @@ def _on_cpu(site: Site, geometry: Geometry, can_fuse: bool) -> Choice | None:
         return _xla(site, "on a tiny array, a kernel call costs more than the pooling")
     if not can_fuse or any(axis.overlaps or axis.adaptive for axis in geometry.axes):
         return None
-    if not mlir.NEEDS_FENCES and _joins_library_fusion(site, geometry):
+    if site.is_global_gradient:
+        reason = "it only repeats values, which XLA need not write to memory"
+        return _xla(site, reason) if site.is_result_used else None
+    if _joins_library_fusion(site):
         reason = "XLA fuses it with the convolutions or matrix products around it"
         return _xla(site, reason, may_unroll=False)
     choice = _xla(site, "XLA fuses it with the elementwise operations before it")
@@ -114,12 +117,14 @@ def _on_cpu(site: Site, geometry: Geometry, can_fuse: bool) -> Choice | None:
     return choice if fuses and site.survey.follows_elementwise else None
 
 
-def _joins_library_fusion(site: Site, geometry: Geometry) -> bool:
+def _joins_library_fusion(site: Site) -> bool:
     """A plain `reduce_window` lets XLA's CPU library fuse the whole layers on both sides of it."""
-    product = site.survey.follows_product
+    if mlir.NEEDS_FENCES or site.platforms != ("cpu",) or not (geometry := site.geometry):
+        return False
+    product = site.survey.follows_product or site.next_convolution
     if not product or site.results[0].dtype.name not in ("float32", "float64"):
         return False
-    if not is_static(*site.results[0].shape, geometry.in_pixels):
+    if not is_static(*site.results[0].shape, geometry.in_pixels, product.weights):
         return False
     if not (geometry.is_global or all(axis.tiles for axis in geometry.axes)):
         return False

@@ -31,7 +31,7 @@ class Product(NamedTuple):
 
     spatial_axes: int  # 0 for a matrix product
     weights: int  # how many
-    element_type: str  # such as "f32"
+    element_type: str = ""  # such as "f32"
 
 
 class Survey(NamedTuple):
@@ -99,6 +99,28 @@ class Site:
     @property
     def may_be_partitioned(self) -> bool:
         return mlir.may_be_partitioned(self.ctx) and not (self.is_dry_run and _whole.get())
+
+    @property
+    def is_global_gradient(self) -> bool:
+        """Whether it goes from the result of a global pool back to that pool's input."""
+        y, x = self.operands[0].shape, self.results[0].shape
+        return bool(
+            self.geometry and self.geometry.is_global and y != x == self.geometry.in_shape(x)
+        )
+
+    @property
+    def is_result_used(self) -> bool:
+        """By a later operation, and not only as a result of the program."""
+        return bool(program.consumers(self.values[0]))
+
+    @property
+    def next_convolution(self) -> Product | None:
+        """One that takes the result directly."""
+        for equation in program.consumers(self.values[0]):
+            if equation.primitive.name == "conv_general_dilated":
+                weights = equation.invars[1].aval
+                return Product(weights.ndim - 2, weights.size)
+        return None
 
     @property
     def device_count(self) -> int:

@@ -71,7 +71,7 @@ class Pool(Primitive):
         multiple_results: bool = False,
     ) -> None:
         super().__init__(f"jaxpool_{name}")
-        self.multiple_results, self.fuses = multiple_results, fuses
+        self.multiple_results, self.fuses, self.adds = multiple_results, fuses, adds
         self.xla, self.per_shard, self.call = xla, per_shard, call
         self.with_modes, self.expand, self.transformed = with_modes, expand, transformed
         self.is_cpu_only = is_cpu_only

@@ -116,6 +116,8 @@ def route(primitive: Any, site: Site, backend: str | Choice, params: dict[str, A
         return Kernel(choice.runner, primitive.name, primitive.call(**params), choice.reason)
 
     form = functools.partial(primitive.xla, **params, style=choice.style)
+    if primitive.adds and site.is_global_gradient:  # it neither reduces nor pads
+        return Xla(form, choice.reason)
     return Xla(functools.partial(fences.fenced, form, site.geometry, choice.style), choice.reason)
 
 

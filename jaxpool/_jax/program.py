@@ -1,10 +1,12 @@
-"""Reads the part of the program that has been lowered so far."""
+"""Reads the program around a primitive that is being lowered."""
 
 import collections
+import inspect
 import math
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
+from jax.extend.core import Literal
 from jax.extend.mlir import ir
 
 from jaxpool._jax.mlir import Context
@@ -18,6 +20,39 @@ class Operation(NamedTuple):
     name: str  # such as "stablehlo.add"
     operand_shapes: list[tuple[int, ...]]
     element_type: str  # of its result, such as "f32"
+
+
+class Place(NamedTuple):
+    """Where JAX is in the program that it lowers."""
+
+    jaxpr: Any
+    equation: Any
+    values: dict[Any, Any]  # in the module, of the variables so far
+
+
+def place_of(operand: Any) -> Place | None:
+    """That of the primitive whose first operand this is.
+
+    A rule is not told its place, and the module shows nothing of what comes after. So it is read
+    from JAX's own loop. If a release changes that loop, none is found, which costs only time.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "jaxpr_subcomp":
+        frame = frame.f_back
+    jaxpr, equation, values = map((frame.f_locals if frame else {}).get, ("jaxpr", "eqn", "env"))
+    if jaxpr is None or equation is None or not isinstance(values, dict):
+        return None
+    first = equation.invars[0]
+    is_own = not isinstance(first, Literal) and values.get(first) == operand
+    return Place(jaxpr, equation, values) if is_own else None
+
+
+def consumers(operand: Any) -> list[Any]:
+    """The equations that are known to take the result of the primitive with that first operand."""
+    if not (place := place_of(operand)):
+        return []
+    result = place.equation.outvars[0]
+    return [later for later in place.jaxpr.eqns if any(x is result for x in later.invars)]
 
 
 def upstream(ctx: Context, value: Any, ends: Container[str]) -> Iterator[Operation]:

@@ -1,17 +1,20 @@
 """Finds a pool's *prologue*: the scales, biases, casts and clamps that lead to its input."""
 
 import collections
-import inspect
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
+from jaxpool._jax import program
+
 _FLOATS = "float32", "bfloat16", "float16"
 _BYTES = "bool", "int8", "uint8"
 _SOURCES = _FLOATS + _BYTES
 _CALLS = "jit", "custom_jvp_call"
+_MARKS = ("pvary",)  # which only tell `shard_map` that a value may differ among devices
 _COMPARISONS = "gt", "ge", "lt", "le"
 
 
@@ -37,14 +40,13 @@ def find(operand: Any, accepts: Callable[[list[Step]], bool]) -> Prologue | None
     There is none if the program also uses the pooled values elsewhere. XLA would compute its own
     copy of them, perhaps with other rounding, and then `max_pool(x) == x` could miss a peak.
     """
-    jaxpr, pool, values = _lowering()
-    if pool is None or isinstance(pool.invars[0], Literal):
+    if not (place := program.place_of(operand)):
         return None
-    if values.get(pool.invars[0]) != operand:  # JAX lowers it apart, in a function of its own
-        return None
+    jaxpr, pool, values = place
     makers = {var: equation for equation in jaxpr.eqns for var in equation.outvars}
     source, steps, pooled_values = pool.invars[0], list[Step](), []
-    while source in makers and (found := _undo(makers[source], lambda atom: atom)):
+    outside = functools.partial(_before, _MARKS, makers)
+    while source in makers and (found := _undo(makers[source], outside)):
         if not accepts(found[1] + steps):
             break
         if all(step.name in ("max", "min", "cast") for step in steps):
@@ -63,17 +65,10 @@ def is_traced(step: Step) -> bool:
     return step.term is not None and not isinstance(step.term, Literal)
 
 
-def _lowering() -> tuple[Any, Any, Any]:
-    """The program that JAX is lowering, its current equation, and its variables' values so far.
-
-    A rule is not given these, and the module shows nothing of what comes after. So they are read
-    from JAX's own loop. If a release changes that loop, none is found, which costs only time.
-    """
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_name != "jaxpr_subcomp":
-        frame = frame.f_back
-    found = tuple(frame.f_locals.get(name) for name in ("jaxpr", "eqn", "env")) if frame else ()
-    return found if len(found) == 3 and None not in found else (None, None, None)
+def _before(names: tuple[str, ...], makers: dict[Any, Any], atom: Any) -> Any:
+    """The operand of the equation that made `atom`, if that has one of these names."""
+    is_made = not isinstance(atom, Literal) and atom in makers
+    return makers[atom].invars[0] if is_made and makers[atom].primitive.name in names else atom
 
 
 def _undo(equation: Any, outside: Callable[[Any], Any]) -> tuple[Any, list[Step]] | None:
@@ -112,10 +107,9 @@ def _undo_call(call: Any, source: Any, outside: Callable[[Any], Any]) -> list[St
 
     def inside(atom: Any) -> Any:
         """It sees through the cast of an argument, since a step casts its own term."""
+        atom = _before(("convert_element_type",), makers, _before(_MARKS, makers, atom))
         if isinstance(atom, Literal):
             return atom
-        if atom in makers and makers[atom].primitive.name == "convert_element_type":
-            atom = makers[atom].invars[0]
         return outside(arguments[atom]) if atom in list(arguments) else None
 
     var, steps = body.outvars[0], list[Step]()

@@ -86,6 +86,38 @@ def test_the_results_are_those_of_the_program_as_written(prologue, shape, axes, 
     assert_same(jax.jit(fused)(*args), wanted, 1e-6)
 
 
+def in_a_shard_map(function, *args):
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:2]), "batch")
+    rows, whole = jax.P("batch"), jax.P()
+    return jax.shard_map(function, mesh=mesh, in_specs=(rows, *[whole] * 3), out_specs=rows)(*args)
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        in_a_shard_map,
+        lambda f, x, *terms: jax.vmap(lambda x, t: f(x, t, t, t))(x[:, None], jnp.stack(terms[1:])),
+        lambda f, x, *terms: lax.map(lambda x: jax.checkpoint(f)(x, *terms), x[:, None]),
+    ],
+)
+def test_a_prologue_inside_a_transformation(context):
+    def program(apart, *args):
+        return context(lambda *args: jaxpool.max_pool(apart(batch_norm_relu(*args)), 3), *args)
+
+    args, fused = arrays((2, 9, 9, 16), (16,)), functools.partial(program, lambda x: x)
+    assert read_through(fused, *args)
+    wanted = jax.jit(functools.partial(program, lax.optimization_barrier))(*args)
+    assert_same(jax.jit(fused)(*args), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint16"])
+def test_maxima_of_short_integers_take_no_wider_copy(dtype):
+    x = np.random.default_rng(0).integers(0, 2**16, (2, 30, 30, 40)).astype(dtype)
+    pool = compiled(lambda x: jaxpool.max_pool(x, 2, 2), x)
+    assert pool.memory_analysis().temp_size_in_bytes == 0
+    np.testing.assert_array_equal(pool(x), x.reshape(2, 15, 2, 15, 2, 40).max((2, 4)))
+
+
 def test_training_keeps_no_copy_of_the_activations_and_has_the_same_gradient():
     args = [np.nan_to_num(x, posinf=1, neginf=-1) for x in arrays((2, 32, 32, 16), (16,))]
 
