@@ -17,7 +17,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch share
 
 import jax
 
-from benchmarks import contenders, report, scaling, workloads
+from benchmarks import allocator, contenders, report, scaling, workloads
 from benchmarks.measure import measure
 from jaxpool._backends import extension
 
@@ -33,6 +33,8 @@ _SUITE_MODULES = (
     "specialists",
     "window_statistics",
 )
+# Every pool alone and fused. The other suites in float32, but for the statistics, which take long.
+_USUAL = "NHWC|NCHW|^(?!window_statistics).* float32"
 # These run first, in case the run is cut short.
 _COMMONEST = "training_step", "resnet_stem", "resnet_head", "vgg_block2"
 
@@ -84,8 +86,9 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument(
         "filter",
         nargs="*",
+        default=[_USUAL],
         help="regular expressions that a label such as 'resnet_stem NHWC float32 backward' or "
-        "'tiny_call bfloat16' must all match",
+        "'tiny_call bfloat16' must all match (default: '%(default)s'; '.' matches everything)",
     )
     parser.add_argument("--list", action="store_true", help="print the labels, and measure nothing")
     parser.add_argument("--alone", action="store_true", help="only jaxpool and the memory floor")
@@ -134,4 +137,5 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    allocator.keep_freed_memory()
     sys.exit(main())

@@ -66,7 +66,7 @@ def _eager(dtype: str) -> Ratios:
 
 def _xla_path(workload: workloads.Workload, dtype: str) -> Ratios:
     for row in workloads.rows():
-        if (row.workload, row.dtype) != (workload, dtype) or not lax_pool(row):
+        if row[:3] != (workload, "NHWC", dtype) or not lax_pool(row):
             continue
         arrays = data(row)
         theirs, ours = (in_jax(p, row, *arrays) for p in (lax_pool(row), jaxpool_pool(row, "xla")))

@@ -161,6 +161,15 @@ def pytorch(
     return Contender(start, lambda _: on_gpu and torch.cuda.synchronize(), arrays)
 
 
+def compiles_on_cpu(row: Row) -> bool:
+    """Each row takes seconds to compile. So only the commonest ones do."""
+    return row.dtype == "float32" and row.workload.bins <= 1 and row.workload.op != "unpool"
+
+
+def _inductor(row: Row, x: np.ndarray, dy: np.ndarray) -> Contender | None:
+    return pytorch(row, x, dy, is_compiled=True) if compiles_on_cpu(row) else None
+
+
 def _is_inference(row: Row) -> bool:
     plain = row.workload.op != "unpool" and not row.workload.bins
     return plain and row[1:] == ("NCHW", "float32", "forward")
@@ -217,7 +226,7 @@ _CONTENDERS: list[tuple[str, Builder, str, str]] = [
     ("jaxpool", lambda row, *arrays: in_jax(jaxpool_pool(row), row, *arrays), "cpu gpu", ""),
     ("lax", lambda row, *arrays: in_jax(lax_pool(row), row, *arrays), "cpu gpu", ""),
     ("PyTorch", pytorch, "cpu gpu", "torch"),
-    ("torch.compile", functools.partial(pytorch, is_compiled=True), "cpu", "torch"),
+    ("torch.compile", _inductor, "cpu", "torch"),
     ("torch.compile", functools.partial(pytorch, is_compiled=True), "gpu", "torch triton"),
     ("cuDNN", _cudnn, "gpu", ""),
     ("ONNX Runtime", _onnx_runtime, "cpu", "onnx onnxruntime"),

@@ -43,7 +43,7 @@ def measure(row: Row) -> dict[str, float]:
     terms = np.random.default_rng(0).standard_normal((2, row.workload.shape[-1]), np.float32)
     pools = {"jaxpool": contenders.jaxpool_pool(row), "lax": contenders.lax_pool(row)}
     fused = {name: _in_jax(pool, row, x, dy, *terms) for name, pool in pools.items()}
-    if importlib.util.find_spec("torch"):
+    if importlib.util.find_spec("torch") and contenders.compiles_on_cpu(row):
         fused["torch.compile"] = _in_torch(row, x, dy, *terms)
     # Libraries differ in which of equal maxima gets the gradient, so only the results must agree.
     results = {n: c._replace(arrays=lambda r, c=c: c.arrays(r)[:1]) for n, c in fused.items()}
@@ -65,6 +65,5 @@ SUITES = {
     f"fused_{w.name} {layout} {mode}": functools.partial(_suite, w, layout, mode)
     for w in CORE + FAMILY
     if w.name in _NAMES
-    for layout in ("NHWC", "NCHW")
-    for mode in ("forward", "backward")
+    for layout, mode in (("NHWC", "forward"), ("NCHW", "forward"), ("NHWC", "backward"))
 }

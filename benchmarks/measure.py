@@ -16,10 +16,17 @@ from benchmarks.floor import floor
 from benchmarks.workloads import Row
 
 
+@functools.cache
+def _some_noise(dtype: str, seed: int) -> np.ndarray:
+    """Of a prime length, so that its repeats line up with no axis."""
+    return np.random.default_rng(seed).standard_normal(1_000_003).astype(jnp.dtype(dtype))
+
+
 def _noise(shape: tuple[int, ...], dtype: str, seed: int) -> Any:
     """On a GPU it stays there: copies to and from the host would take most of the run."""
-    noise = jax.random.normal(jax.random.key(seed, impl="rbg"), shape).astype(dtype)
-    return noise if jax.default_backend() == "gpu" else np.array(noise)
+    if jax.default_backend() == "gpu":
+        return jax.random.normal(jax.random.key(seed, impl="rbg"), shape).astype(dtype)
+    return np.resize(_some_noise(dtype, seed), shape)
 
 
 def data(row: Row) -> tuple[np.ndarray, np.ndarray]:

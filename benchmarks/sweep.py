@@ -16,7 +16,7 @@ from benchmarks import floor, timing
 from benchmarks.contenders import Contender
 from benchmarks.scaling import Ratios
 
-_RANDOM_CASES = 300
+_RANDOM_CASES = 200
 _MEGABYTES = 1, 16  # the range of the input's size
 _TURN = 0.008  # seconds
 _WORST_LISTED = 10

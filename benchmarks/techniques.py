@@ -6,10 +6,10 @@ It times the sweep's calls as planned, and again with each technique wanted and 
 import argparse
 import collections
 import statistics
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from benchmarks import report, sweep, timing
+from benchmarks import allocator, report, sweep, timing
 from benchmarks.contenders import Contender
 from jaxpool._backends import kernels
 from jaxpool._backends.extension import cpu
@@ -36,8 +36,23 @@ def _forced(contender: Contender, **forcing: list[str]) -> Contender:
     return Contender(start)
 
 
-def measure(case: sweep.Case) -> Iterator[tuple[str, str, str, float]]:
-    """For each other plan: its technique, "wanted" or "avoided", both plans, and its slowdown."""
+class Other(NamedTuple):
+    """A plan that the planner did not choose."""
+
+    technique: str
+    way: str  # "wanted" or "avoided"
+    words: str
+    slowdown: float
+
+
+def _slowdowns(contender: Contender, ways: Iterable[tuple[str, str]], rounds: int) -> list[float]:
+    forced = {f"{way} {name}": _forced(contender, **{way: [name]}) for name, way in ways}
+    times = timing.race(forced | {"planned": _forced(contender)}, rounds, turn=0.004)
+    return [times[label] / times["planned"] for label in forced]
+
+
+def measure(case: sweep.Case) -> list[Other]:
+    """The fastest comes first. It is timed again, since the least of noisy times is too low."""
     contender, calls = sweep.contender(case), []
 
     def hear(_: Any, site: Any, route: Any) -> None:
@@ -55,10 +70,12 @@ def measure(case: sweep.Case) -> Iterator[tuple[str, str, str, float]]:
             words = _plan(calls, **{way: [technique]})
             if words != planned or (technique in _UNPRINTED and way == "avoided"):
                 others[technique, way] = words
-    forced = {f"{way} {name}": _forced(contender, **{way: [name]}) for name, way in others}
-    times = timing.race(forced | {"planned": _forced(contender)}, rounds=2, turn=0.004)
-    for (name, way), words in others.items():
-        yield name, way, f"{planned} -> {words}", times[f"{way} {name}"] / times["planned"]
+    found = [
+        Other(*key, f"{planned} -> {others[key]}", slowdown)
+        for key, slowdown in zip(others, _slowdowns(contender, others, 2), strict=True)
+    ]
+    best, *rest = sorted(found, key=lambda other: other.slowdown)
+    return [best._replace(slowdown=_slowdowns(contender, [best[:2]], 7)[0]), *rest]
 
 
 def main() -> None:
@@ -70,14 +87,14 @@ def main() -> None:
     worth: dict[str, list[float]] = collections.defaultdict(list)
     regrets = []
     for case in map(sweep.random_case, range(options.first, options.first + options.count)):
-        others = list(measure(case))
+        others = measure(case)
         for name, way, _, slowdown in others:
             if way == "avoided":
                 worth[name].append(slowdown)
-        *_, plans, least = min(others, key=lambda other: other[-1])
+        name, way, plans, least = others[0]
         regrets.append(max(1, 1 / least))
         if regrets[-1] > _NOTABLE:
-            print(f"{regrets[-1]:.2f}x faster: {case}: {plans}", flush=True)
+            print(f"{regrets[-1]:.2f}x faster if {name} is {way}: {case}: {plans}", flush=True)
 
     mean = statistics.geometric_mean
     lines = (
@@ -89,4 +106,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    allocator.keep_freed_memory()
     main()

@@ -10,8 +10,9 @@ import numpy as np
 from benchmarks.contenders import Contender
 
 _ROUNDS = 3
-_TURN = 0.05  # seconds
+_TURN = 0.025  # seconds
 _REST = 0.4  # of a turn, for the last contender's threads to stop spinning
+_LONG_CALL = 0.2  # seconds
 _FAR_BEHIND = 5  # times the fastest: another round would not change the ranking
 _GPU_QUEUE = 10  # calls in flight, so that the device, not the launch, sets the time
 
@@ -52,7 +53,10 @@ def race(
             if _is_far_behind(samples[name], samples.values(), turn):
                 continue
             time.sleep(_REST * turn)
-            _sample(contender, 1)  # wins back its caches and pages, which can take a whole turn
+            # The first call wins back its caches, which is little of a very long one's time.
+            if (first := _sample(contender, 1)) > _LONG_CALL and calls == 1:
+                samples[name].append(first)
+                continue
             end = time.perf_counter() + turn
             while time.perf_counter() < end:
                 samples[name].append(_sample(contender, calls))
