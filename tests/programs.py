@@ -15,7 +15,7 @@ from jax.experimental import compute_on
 import jaxpool
 from jaxpool._core.primitive import Pool
 
-KERNELS = {p.name for p in Pool.all if p.xla}
+KERNELS = {p.name for p in Pool.all if p.xla and not p.is_cpu_only}
 
 
 def _pool_and_unpool(x, **options):

@@ -74,9 +74,10 @@ def test_memory_stays_flat():
 def test_a_failed_scratch_allocation_is_an_error():
     source = """
         import resource, jax, numpy as np, jaxpool
-        x = jax.device_put(np.ones((1, 2**25, 1), np.float32))
+        x = jax.device_put(ones := np.ones((1, 2**25, 1), np.float32))
         pool = jax.jit(lambda x: jaxpool.max_pool(x, (2**24,))).lower(x).compile()  # 256 MB scratch
-        jaxpool.max_pool(x, (2,)).block_until_ready()  # starts every thread
+        # This starts every thread. Both arrays are kept, or freeing them late would make room.
+        first = jaxpool.max_pool(x, (2,)).block_until_ready()
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 3 * 2**26, resource.RLIM_INFINITY))
         try:

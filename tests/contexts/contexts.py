@@ -80,13 +80,18 @@ def _in_float64(program, *args):
     return jax.tree.map(np.float32, results)
 
 
+def _stops_if(is_flagged):
+    return pytest.raises(FloatingPointError) if is_flagged else contextlib.nullcontext()
+
+
 def _with_debug_flags(program, x, dx):
-    """They pass finite values, and stop at a NaN just where the results have one."""
-    results = run(program, x, dx)
-    with jax.debug_nans(), jax.debug_infs():
-        assert np.isfinite(eagerly(program, np.nan_to_num(x, posinf=0, neginf=0), dx)).all()
-    stops = pytest.raises(FloatingPointError)
-    with jax.debug_nans(), stops if np.isnan(results).any() else contextlib.nullcontext():
+    """They stop just where the results have a NaN, or the infinity of a window that is empty."""
+    finite = np.nan_to_num(x, posinf=0, neginf=0)
+    executable = compiled(program, x, dx)
+    results, has_infinity = executable(x, dx), not np.isfinite(executable(finite, dx)).all()
+    with jax.debug_nans(), jax.debug_infs(), _stops_if(has_infinity):
+        eagerly(program, finite, dx)
+    with jax.debug_nans(), _stops_if(np.isnan(results).any()):
         jax.jit(program)(x, dx)
     return results
 
