@@ -306,10 +306,16 @@ class Planner {
         .channel_unit = lesser(layout_.lanes, problem_.geometry.inner),
         .keeps_images_whole = folds(problem_) && has_fixed_order() && !forcing_.tile_bytes,
         .forced_bytes = forcing_.tile_bytes};
-    // A prologue takes most of a tile's time, and fetches for itself.
-    const bool has_prologue = problem_.load && problem_.load->prologue.step_count > 0;
-    return {schedule, Tiling(problem_, rules, cost_model(schedule)),
-            forcing_.uses(kPrefetching, outgrows_caches(problem_) && !has_prologue)};
+    return {
+        schedule, Tiling(problem_, rules, cost_model(schedule)),
+        forcing_.uses(kPrefetching, outgrows_caches(problem_) && !load_suffices(vectorization))};
+  }
+
+  // A load fetches for itself, which is enough where it takes most of a tile's time.
+  bool load_suffices(Vectorization vectorization) const {
+    const auto& load = problem_.load;
+    return load && (load->prologue.step_count > 0 || load->map != Map::kNone ||
+                    (vectorization == Vectorization::kChannels && size_of(load->dtype) >= 4));
   }
 
   const Problem problem_;
