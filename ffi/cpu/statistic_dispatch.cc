@@ -23,10 +23,6 @@ void run(const StatisticProblem& problem, const InstructionSet& isa, const Threa
     ask_for_huge_pages(problem.results[i], problem.result_elements() * size_of(problem.dtype));
   }
   const StatisticPlan plan(problem, isa.machine);
-  const auto make_job = plan.method == StatisticPlan::kFolds     ? make_fold_job
-                        : plan.method == StatisticPlan::kRolling ? make_rolling_job
-                        : plan.method == StatisticPlan::kByTaps  ? make_tap_job
-                                                                 : make_rank_job;
   parallel_for(make_job(plan, problem, isa), plan.max_threads, threads, std::move(done));
 }
 

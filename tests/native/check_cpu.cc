@@ -4,10 +4,13 @@
 #include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/ops/jobs.h"
+#include "cpu/ops/statistics/statistic_job.h"
 #include "cpu/runtime/scratch.h"
+#include "cpu/statistic_dispatch.h"
 #include "overlap.h"
 #include "reference.h"
 #include "regions.h"
+#include "statistics.h"
 #include "techniques.h"
 #include "transforms.h"
 
@@ -70,6 +73,18 @@ test::Backend forced_at_random(const cpu::InstructionSet& isa, int seed) {
   };
 }
 
+// Each task has a fresh thread, whose scratch is no larger than that task asked for.
+test::StatisticBackend in_small_tiles(const cpu::InstructionSet& isa) {
+  return [&isa](const StatisticProblem& problem) {
+    if (problem.result_elements() == 0) return;
+    const cpu::StatisticPlan plan(problem, isa.machine, problem.geometry.in_elements() / 3);
+    const auto job = cpu::make_job(plan, problem, isa);
+    for (int64_t task = job->task_count() - 1; task >= 0; --task) {
+      std::jthread([&] { job->worker()->run(task); });
+    }
+  };
+}
+
 // Every technique, on every reducer that it takes.
 void check_techniques(const std::vector<const cpu::InstructionSet*>& sets, int seed) {
   test::Random random(seed);
@@ -104,6 +119,7 @@ int main(int argc, char** argv) {
   std::vector<std::vector<test::Backend>> groups;
   std::vector<std::vector<test::RegionBackend>> region_groups;
   std::vector<test::Backend> transforming;
+  std::vector<test::StatisticBackend> statistics;
   const int cases = argc > 1 ? std::atoi(argv[1]) : 400, seed = argc > 2 ? std::atoi(argv[2]) : 0;
   for (const cpu::InstructionSet* isa : sets) {
     std::printf("group %zu: %s\n", groups.size(), isa->name);
@@ -111,6 +127,10 @@ int main(int argc, char** argv) {
     transforming.insert(transforming.end(), {on_threads(*isa, 0), forced_at_random(*isa, seed)});
     groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5), as_planned(*isa)});
   }
+  for (const cpu::InstructionSet* isa : cpu::instruction_sets()) {
+    statistics.insert(statistics.end(), {on_threads(*isa, 2), in_small_tiles(*isa)});
+  }
+  test::check_statistics(cases / 8, seed, statistics);
   test::check_transforms(cases / 2, seed, transforming);
   check_techniques(sets, seed);
   test::check_cases(argc, argv, groups);

@@ -71,22 +71,15 @@ class TransformChecker {
     return padded;
   }
 
-  // The pixel that a padded one copies. It walks from the nearest end.
+  // The pixel that a padded one copies.
   int64_t source(int64_t padded_pixel) const {
     int64_t pixel = 0, pitch = 1;
     for (size_t a = modes_.size(); a-- > 0; padded_pixel /= padded_.axes[a].size) {
       const int64_t size = c_.axes[a].size;
       const auto mode = PaddingMode{modes_[a]};
-      int64_t at =
+      const int64_t at =
           padded_pixel % padded_.axes[a].size - c_.axes[a].pad_low + padded_.axes[a].pad_low;
-      while (at < 0 || at >= size) {
-        const int64_t end = at < 0 ? 0 : size - 1, outwards = at < 0 ? -1 : 1;
-        at = mode == PaddingMode::kWrap ? at - outwards * size
-             : mode == PaddingMode::kEdge || size == 1
-                 ? end
-                 : 2 * end - at + (mode == PaddingMode::kSymmetric) * outwards;
-      }
-      pixel += at * std::exchange(pitch, pitch * size);
+      pixel += copied_element(mode, size, at) * std::exchange(pitch, pitch * size);
     }
     return pixel;
   }

@@ -7,6 +7,18 @@
 
 namespace jaxpool::test {
 
+// The element that a padding mode puts at a position. It walks from the nearest end.
+inline int64_t copied_element(PaddingMode mode, int64_t size, int64_t at) {
+  while (at < 0 || at >= size) {
+    const int64_t end = at < 0 ? 0 : size - 1, outwards = at < 0 ? -1 : 1;
+    at = mode == PaddingMode::kWrap ? at - outwards * size
+         : mode == PaddingMode::kEdge || size == 1
+             ? end
+             : 2 * end - at + (mode == PaddingMode::kSymmetric) * outwards;
+  }
+  return at;
+}
+
 struct Window {
   std::vector<int64_t> pixels, offsets;
   int64_t padded_taps;

@@ -112,7 +112,7 @@ Section span_of(const Geometry& geometry, Section windows) {
   return windows;
 }
 
-StatisticPlan::StatisticPlan(const StatisticProblem& problem, Machine machine)
+StatisticPlan::StatisticPlan(const StatisticProblem& problem, Machine machine, int64_t max_canvas)
     : method(kFolds),
       dtype(is_float(problem.dtype) && size_of(problem.dtype) < 4 ? DType::kF32 : problem.dtype),
       shape((problem.is_backward() ? in_shape : out_shape)(problem.geometry)) {
@@ -163,16 +163,17 @@ StatisticPlan::StatisticPlan(const StatisticProblem& problem, Machine machine)
   if (method == kSlidingRanks) {
     const int64_t window = volume(canvas_shape(problem, {1, 1, 1, 1, 1}));
     const int64_t pixels = greater(kMinRankedPixels, kRankedWindows * window);
-    cuts = cuts_for(problem, {shape[0], shape[1], shape[2], shape[3], 1}, pixels, 0);
+    cuts = cuts_for(problem, {shape[0], shape[1], shape[2], shape[3], 1},
+                    lesser(pixels, max_canvas), 0);
     cuts[kChannel] = ceil_div(shape[kChannel], kRankedChannels);
-  } else if (method == kRolling) {
-    const int64_t step = sliding.dilation * shape[kChannel],
-                  lane = kRolledWindows * sliding.window * (step < lanes ? step : 1);
-    cuts = cuts_for(problem, shape, greater(kRolledCanvasBytes / (planes * bytes), lanes * lane),
-                    kRunOverheadBytes / bytes);
   } else {
-    const int used = method == kFolds ? state_planes : planes;
-    cuts = cuts_for(problem, shape, kCanvasBytes / (used * bytes), kRunOverheadBytes / bytes);
+    int64_t elements = kCanvasBytes / ((method == kFolds ? state_planes : planes) * bytes);
+    if (method == kRolling) {
+      const int64_t step = sliding.dilation * shape[kChannel];
+      const int64_t lane = kRolledWindows * sliding.window * (step < lanes ? step : 1);
+      elements = greater(kRolledCanvasBytes / (planes * bytes), lanes * lane);
+    }
+    cuts = cuts_for(problem, shape, lesser(elements, max_canvas), kRunOverheadBytes / bytes);
   }
 
   const Dims canvas = canvas_shape(problem, largest_tile(shape, cuts));

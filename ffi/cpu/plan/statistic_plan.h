@@ -19,8 +19,8 @@ struct StatisticPlan {
     kByTaps,          // moves one element for each window
   };
 
-  // The problem's result must not be empty.
-  StatisticPlan(const StatisticProblem& problem, Machine machine);
+  // The problem's result must not be empty. Tests ask for canvases of fewer elements.
+  StatisticPlan(const StatisticProblem& problem, Machine machine, int64_t max_canvas = INT64_MAX);
 
   int64_t tasks() const { return volume(cuts); }
   Section tile(int64_t task) const;

@@ -25,6 +25,15 @@ using StatisticJobMaker = std::unique_ptr<Job>(const StatisticPlan&, const Stati
                                                const InstructionSet&);
 StatisticJobMaker make_fold_job, make_rolling_job, make_rank_job, make_tap_job;
 
+inline std::unique_ptr<Job> make_job(const StatisticPlan& plan, const StatisticProblem& problem,
+                                     const InstructionSet& isa) {
+  const auto make = plan.method == StatisticPlan::kFolds     ? make_fold_job
+                    : plan.method == StatisticPlan::kRolling ? make_rolling_job
+                    : plan.method == StatisticPlan::kByTaps  ? make_tap_job
+                                                             : make_rank_job;
+  return make(plan, problem, isa);
+}
+
 // Going backward, the positions whose gradients a tile of `x` collects: its own, and the margins
 // beside them.
 inline Section with_margins(const StatisticProblem& problem, Section tile) {
