@@ -83,10 +83,9 @@ StatisticProblem StatisticFamily::describe(StatisticOp op, const Attributes& att
                                            Buffers operands, Buffers results) {
   const StatisticOperation& row = operation(op);
   const bool selects = op == StatisticOp::kSelect;
-  const BufferSpecs result_specs = selects ? results_of_selection(attributes)
-                                   : op == StatisticOp::kMean && results.size() == 2
-                                       ? BufferSpecs{kY, kY}
-                                       : row.results;
+  BufferSpecs result_specs = selects ? results_of_selection(attributes) : row.results;
+  if (op == StatisticOp::kMean && results.size() == 2) result_specs = {kY, kY};
+  if (op == StatisticOp::kVariance && results.size() == 4) result_specs = {kY, kY, kY, kY};
   const bool has_mask = row.takes_mask && operands.size() == row.operands.size() + 1;
   check_buffers(row.operands, result_specs, row.dtypes, operands.first(operands.size() - has_mask),
                 results);

@@ -16,8 +16,7 @@ enum class StatisticOp : uint8_t {
   kWeightedSum,
   kWeightedSpread,  // the transpose of kWeightedSum
   kMean,            // NaN if too few are valid; and perhaps their count. Its windows must roll
-  kVariance,        // or its root
-  kMoments,         // weight, anchor, shift and squares. The mean is anchor + shift
+  kVariance,        // or its root. Before it, perhaps a weight, and the mean as anchor + shift
   kComoment,        // dx, x, anchor, shift -> each window's sum of dx * (x - mean)
   kDeviations,      // the transpose of kComoment
   kSelect,          // an element for each rounding of a rank; and perhaps then the tap of each
@@ -40,7 +39,6 @@ inline constexpr StatisticOperation kStatisticOps[] = {
   {{StatisticOp::kWeightedSpread, "jaxpool_weighted_spread", {kY},             {kX},             Direction::kBackward, kFloatDTypes},     false},
   {{StatisticOp::kMean,           "jaxpool_mean",            {kX},             {kY},             Direction::kForward,  kWideFloatDTypes}, true},
   {{StatisticOp::kVariance,       "jaxpool_variance",        {kX},             {kY},             Direction::kForward,  kWideFloatDTypes}, true},
-  {{StatisticOp::kMoments,        "jaxpool_moments",         {kX},             {kY, kY, kY, kY}, Direction::kForward,  kWideFloatDTypes}, true},
   {{StatisticOp::kComoment,       "jaxpool_comoment",        {kX, kX, kY, kY}, {kY},             Direction::kForward,  kWideFloatDTypes}, true},
   {{StatisticOp::kDeviations,     "jaxpool_deviations",      {kY, kX, kY, kY}, {kX},             Direction::kBackward, kWideFloatDTypes}, true},
   {{StatisticOp::kSelect,         "jaxpool_select",          {kX},             {kY},             Direction::kForward,  kRankedDTypes},    true},

@@ -10,6 +10,7 @@
 
 #include "common/dtype.h"
 #include "cpu/plan/networks.h"
+#include "cpu/transform_kernels.h"
 
 namespace jaxpool::cpu {
 
@@ -42,11 +43,13 @@ struct Sweep {
   double ddof = 0, min_count = 0;
   bool takes_root = false;
   const Sorting* sorting = nullptr;
+  int64_t other_row_pitch = 0;  // for a kernel that writes several rows
 };
 
 using SweepKernel = void (*)(const Sweep&);
 
-// Equal windows along one axis, from the planes of `sources` to those of `results`.
+// Equal windows along one axis, from the planes of `sources` to those of `results`. These may be
+// the same if the step is a whole number of vectors.
 struct Roll {
   void *sources, *results;
   int64_t plane_pitch;
@@ -64,20 +67,22 @@ using RollKernel = void (*)(const Roll&);
 enum MomentPlane { kWeight, kAnchor, kShift, kSquares, kMomentPlanes };
 enum SharePlane { kHeft, kTotal = kAnchor + 1, kExcess };
 
-// Those that merge write to the other planes. Those that finish write to the first plane.
+// Those that merge write to the other planes. Those that finish write to the last plane.
 struct FoldKernels {
   SweepKernel add;  // one plane
   SweepKernel begin_moments, merge_moments, finish_variance;
   SweepKernel begin_shares, merge_shares, finish_comoment, finish_deviations;
-  SweepKernel mark_invalid;  // in the first plane, for the next three
+  // For the next three, what is not valid has all bits set. The entries are a mask, or null.
+  TransferKernel load_marked;
   RollKernel roll_means, roll_moments, roll_deviations;
 };
 
 // The elements are in the first plane, and each rounding has one of the next for its results.
 struct RankKernels {
   SweepKernel sort, find_taps;
+  SweepKernel find_plain_taps;  // where all is valid, and nothing is NaN
   // The medians of whole 3x3 and 5x5 windows with no NaN, if the type has them. A run is the first
-  // of `median_rows` rows.
+  // of `median_rows` rows. They write to the other plane.
   SweepKernel medians[2];
   bool (*has_nan)(const void* elements, int64_t count);  // null for integers
 };

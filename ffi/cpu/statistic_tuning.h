@@ -1,4 +1,4 @@
-// As tuning.h, for window statistics. These were fitted on Intel's Emerald Rapids.
+// As tuning.h, for window statistics. These were fitted on Intel's Emerald Rapids and Ice Lake.
 #pragma once
 
 #include <cstdint>
@@ -11,14 +11,15 @@ inline constexpr int kMaxPlainRolledTerms = 16;  // the same for each part of a 
 
 // Tiles
 
-inline constexpr int64_t kCanvasBytes = 128 << 10;  // of the planes in use; a part of any L2 cache
-inline constexpr double kRunOverheadBytes = 512;    // starting a run in memory costs as much
-inline constexpr double kMaxHalvedShare = 0.75;     // if a half is larger, it is mostly halo
+inline constexpr int64_t kCanvasBytes = 256 << 10;  // of the planes in use; a part of the L2 cache
+inline constexpr int64_t kStripBytes =
+    20 << 10;  // of all the terms of a strip; a part of the L1 cache
+inline constexpr double kRunOverheadBytes = 512;  // starting a run in memory costs as much
+inline constexpr double kMaxHalvedShare = 0.75;   // if a half is larger, it is mostly halo
 inline constexpr int64_t kMinAlignedVectors = 8;  // shorter rows are packed, so that runs can join
 inline constexpr double kCyclesPerThread = 50'000;  // less is done before another thread wakes
 
-inline constexpr int64_t kMinWrittenVectors =
-    8;  // shorter runs of sums are faster by way of the canvas
+inline constexpr int64_t kMinWrittenVectors = 8;  // shorter runs are faster by way of the canvas
 
 // Rolling
 
@@ -31,7 +32,7 @@ inline constexpr int64_t kRolledWindows = 5;  // in each lane's piece, so that i
 
 inline constexpr int kMaxSortedTaps = 127;      // with the next, a network's wires fit the L1 cache
 inline constexpr int kSortedVectors = 4;        // for each exchange that is read
-inline constexpr double kExchangeCycles = 1.5;  // for one vector: two loads and two stores
+inline constexpr double kExchangeCycles = 2.5;  // for one vector: two loads and two stores
 inline constexpr double kRankingCycles = 30;    // to sort one element of a tile
 inline constexpr double kToggleCycles = 2;      // for an element to enter a window, or to leave it
 inline constexpr double kSeekCycles = 30;       // to move to the next window's rank

@@ -80,7 +80,7 @@ def test_the_target_names_never_change():
     former = "extremum", "extremum_offsets", "scatter", "sum", "spread", "byte_sum"
     former += "norm", "norm_gradient"
     regions = "align", "spread", "maximum", "maximum_indices", "gather", "scatter"
-    statistics = "weighted_sum", "weighted_spread", "mean", "variance", "moments", "comoment"
+    statistics = "weighted_sum", "weighted_spread", "mean", "variance", "comoment"
     statistics += "deviations", "select", "take", "put"
     assert set(extension.cpu.handlers()) == {
         *(f"jaxpool_{name}" for name in statistics),

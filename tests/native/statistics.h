@@ -179,7 +179,7 @@ class StatisticChecker {
       check(StatisticOp::kMean, attributes, {&x}, {&y, &weight}, {means, totals});
     }
     check(StatisticOp::kVariance, attributes, {&x}, {&y}, {variances});
-    check(StatisticOp::kMoments, attributes, {&x}, {&weight, &anchor, &shift, &y}, {totals});
+    check(StatisticOp::kVariance, attributes, {&x}, {&weight, &anchor, &shift, &y}, {totals});
     check(StatisticOp::kComoment, attributes, {&tangent, &x, &anchor, &shift}, {&y}, {comoments});
     check(StatisticOp::kDeviations, attributes, {&dy, &x, &anchor, &shift}, {&dx}, {deviations});
   }

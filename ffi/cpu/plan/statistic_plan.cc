@@ -133,7 +133,6 @@ StatisticPlan::StatisticPlan(const StatisticProblem& problem, Machine machine, i
       method = kRolling;
       break;
     case StatisticOp::kVariance:
-    case StatisticOp::kMoments:
     case StatisticOp::kDeviations:
       if (problem.rolls() && sliding.window >= kMinRolledWindow &&
           sliding.window <= kMaxRolledWindow)

@@ -60,7 +60,7 @@ class Folds {
       }
     };
     if (!std::is_floating_point_v<T> || last - first <= kMaxPlainWeightedTerms) {
-      return for_each_group<T, 8, 4, 1>(sweep, [&](int64_t at, auto count) JAXPOOL_INLINE {
+      return for_each_group<T, 8, 4, 2, 1>(sweep, [&](int64_t at, auto count) JAXPOOL_INLINE {
         V sums[count] = {};
         add_terms(at, first, last, count, sums);
         JAXPOOL_EACH(i, count) planes.write_other(0, at + i * kLanes, sums[i]);
@@ -118,7 +118,7 @@ class Folds {
     const bool takes_root = sweep.takes_root;
     each(sweep, [=](const Planes<T>& planes, int64_t at) JAXPOOL_INLINE {
       const V weight = planes.read(kWeight, at), squares = planes.read(kSquares, at);
-      planes.write(0, at, variance_of(weight, squares, ddof, min_count, takes_root));
+      planes.write(kSquares, at, variance_of(weight, squares, ddof, min_count, takes_root));
     });
   }
 
@@ -160,7 +160,7 @@ class Folds {
       const V distance =
           planes.read(kAnchor, at) - planes.read_other(kAnchor, at) - planes.read_other(kShift, at);
       const V y = multiply_add(planes.read(kTotal, at), distance, planes.read(kExcess, at));
-      planes.write(0, at, planes.read(kHeft, at) != 0 ? y : V{});
+      planes.write(kExcess, at, planes.read(kHeft, at) != 0 ? y : V{});
     });
   }
 
@@ -169,7 +169,7 @@ class Folds {
     each(sweep, [](const Planes<T>& planes, int64_t at) JAXPOOL_INLINE {
       const V distance = planes.read_other(kAnchor, at) - planes.read(kAnchor, at);
       const V dx = multiply_add(planes.read(kTotal, at), distance, -planes.read(kExcess, at));
-      planes.write(0, at, planes.masked(at, planes.read(kHeft, at) != 0 ? dx : V{}));
+      planes.write(kExcess, at, planes.masked(at, planes.read(kHeft, at) != 0 ? dx : V{}));
     });
   }
 

@@ -34,6 +34,7 @@ class Ranks {
     static constexpr MedianTables<kSide> kNetwork;
     const Planes<T> planes(sweep);
     const int64_t column = sweep.terms[1].at, row = sweep.terms[kSide].at;
+    const int64_t other_row = sweep.other_row_pitch;
     for_each_group<T, 1>(sweep, [&](int64_t at, auto) JAXPOOL_INLINE {
       V wires[kNetwork.wire_count];
       const auto wire = [&](int i) JAXPOOL_INLINE {
@@ -45,7 +46,9 @@ class Ranks {
         const V a = wire(each.a), b = wire(each.b);
         wires[each.low] = least(a, b), wires[each.high] = greatest(a, b);
       }
-      JAXPOOL_EACH(i, kNetwork.kRows) planes.write(1, at + i * row, wires[kNetwork.medians[i]]);
+      JAXPOOL_EACH(i, kNetwork.kRows) {
+        planes.write_other(0, at + i * other_row, wires[kNetwork.medians[i]]);
+      }
     });
   }
 
@@ -88,6 +91,7 @@ class Ranks {
   }
 
   // The first tap that holds the value in the other plane. That is NaN if any tap is.
+  template <bool kIsPlain>
   static void find_taps(const Sweep& sweep) {
     const Planes<T> planes(sweep);
     const std::span<const Term> terms = sweep.terms;
@@ -95,19 +99,21 @@ class Ranks {
     uint8_t* const taps = sweep.taps;
     for_each_group<T, 4, 1>(sweep, [&](int64_t at, auto count) JAXPOOL_INLINE {
       V values[count];
-      Counts best[count] = {};  // the complement of a tap, so that 0 is none
-      JAXPOOL_EACH(i, count) values[i] = planes.read_other(0, at + i * kLanes);
-      for (size_t t = 0; t < terms.size(); ++t) {
-        const Counts complement = splat<Counts>(uint8_t(~numbers[t]));
+      Counts found[count];
+      JAXPOOL_EACH(i, count) {
+        values[i] = planes.read_other(0, at + i * kLanes), found[i] = ~Counts{};
+      }
+      for (int t = int(terms.size()) - 1; t >= 0; --t) {
+        const Counts number = splat<Counts>(numbers[t]);
+        const int64_t from = at + terms[t].at;
         JAXPOOL_EACH(i, count) {
-          const int64_t from = at + terms[t].at + i * kLanes;
-          const V v = planes.read(0, from);
-          const Counts own =
-              planes.masked(from, (v == values[i]) | is_nan(v) ? complement : Counts{});
-          best[i] = own > best[i] ? own : best[i];
+          const V v = planes.read(0, from + i * kLanes);
+          const auto is_equal = v == values[i];
+          const Counts own = kIsPlain ? number : planes.masked(from + i * kLanes, number, found[i]);
+          found[i] = (kIsPlain ? is_equal : is_equal | is_nan(v)) ? own : found[i];
         }
       }
-      JAXPOOL_EACH(i, count) store_as(taps + at + i * kLanes, ~best[i]);
+      JAXPOOL_EACH(i, count) store_as(taps + at + i * kLanes, found[i]);
     });
   }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cpu/simd/folds.h"
+#include "cpu/simd/transfers.h"
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
@@ -24,17 +25,19 @@ struct Cell {
 };
 
 template <class T>
-void mark_invalid(const Sweep& sweep) {
+void load_marked(const Transfer& shared) {
   using Bits = typename Cell<T>::Bits;
-  const Planes<T> planes(sweep);
-  for_each_group<T, 4, 1>(sweep, [&](int64_t at, auto count) JAXPOOL_INLINE {
-    JAXPOOL_EACH(i, count) {
-      const int64_t own = at + i * kLanesOf<Bits>;
-      const Bits bits = Bits(planes.read(0, own)), other_nan = ~Bits{} - 1;
-      planes.write(0, own,
-                   Vec<T>(planes.masked(own, bits < other_nan ? bits : other_nan, ~Bits{})));
-    }
-  });
+  const Transfer transfer = shared;
+  const auto* from = static_cast<const LaneOf<Bits>*>(transfer.from);
+  const auto* mask = static_cast<const uint8_t*>(transfer.entry_data);
+  auto* to = static_cast<LaneOf<Bits>*>(transfer.to);
+  for_each_vector<kLanesOf<Bits>>(
+      transfer, [=](int64_t i, int64_t j, int64_t count) JAXPOOL_INLINE {
+        const Bits bits = load_some<Bits>(from + i, count), other_nan = ~Bits{} - 1;
+        const Bits valid = bits < other_nan ? bits : other_nan;
+        store_some(to + j, mask ? (load_some<Bits>(mask + i, count) == 0 ? ~Bits{} : valid) : valid,
+                   count);
+      });
 }
 
 // x -> the mean, and perhaps the count
@@ -62,7 +65,8 @@ struct MeanPart {
   V count{}, total{}, recent{};
 };
 
-// x -> the variance or its root; or else the four moments. Welford's updates, and Chan's merge.
+// x -> perhaps the first three moments; and the variance or its root. Welford's updates, and Chan's
+// merge.
 template <class T>
 struct MomentPart {
   using V = Vec<T>;
@@ -84,15 +88,13 @@ struct MomentPart {
     const V count = a.count + b.count, share = b.count / (count > 0 ? count : splat<V>(1));
     const V apart = (b.anchor - a.anchor) + (b.shift - a.shift);
     const V squares = multiply_add(a.count * share * apart, apart, a.squares + b.squares);
-    if (roll.result_count == 1) {
-      return result.write(
-          0, variance_of(count, squares, T(roll.ddof), T(roll.min_count), roll.takes_root));
-    }
+    const V y = variance_of(count, squares, T(roll.ddof), T(roll.min_count), roll.takes_root);
+    if (roll.result_count == 1) return result.write(0, y);
     result.write(kWeight, count);
     result.write(kAnchor, a.count > 0 ? a.anchor : b.anchor);
     const V shift = a.count > 0 ? multiply_add(share, apart, a.shift) : b.shift;
     result.write(kShift, squares == squares ? shift : squares);
-    result.write(kSquares, squares);
+    result.write(kSquares, y);
   }
 
   V count{}, anchor{}, shift{}, squares{};

@@ -10,7 +10,7 @@ template <class T, class F = Folds<T>>
 constexpr FoldKernels kFolds = {
     F::add,          F::begin_moments,  F::merge_moments,    F::finish_variance,
     F::begin_shares, F::merge_shares,   F::finish_comoment,  F::finish_deviations,
-    mark_invalid<T>, roll<MeanPart, T>, roll<MomentPart, T>, roll<SharePart, T>};
+    load_marked<T>,  roll<MeanPart, T>, roll<MomentPart, T>, roll<SharePart, T>};
 
 constexpr FoldKernels kIntegerFolds = [] {
   FoldKernels kernels{};
@@ -20,8 +20,9 @@ constexpr FoldKernels kIntegerFolds = [] {
 
 template <class T>
 constexpr RankKernels kRanks = [] {
-  RankKernels kernels{Ranks<T>::sort, Ranks<T>::find_taps, {}, {}};
+  RankKernels kernels{Ranks<T>::sort, Ranks<T>::template find_taps<false>, {}, {}, {}};
   if constexpr (std::is_same_v<T, float> || std::is_same_v<T, uint8_t>) {
+    kernels.find_plain_taps = Ranks<T>::template find_taps<true>;
     kernels.medians[0] = Ranks<T>::template medians<3>;
     kernels.medians[1] = Ranks<T>::template medians<5>;
   }

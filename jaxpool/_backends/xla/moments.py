@@ -71,29 +71,34 @@ def _merge_shares(terms: Sequence[tuple[Any, folds.State]]) -> _Shares:
     )
 
 
-def moments(
+def _moments(
     x: jax.Array, *mask: jax.Array, geometry: Geometry, weights: Weights, **_: Any
 ) -> Sequence[jax.Array]:
     weight = mask[0].astype(x.dtype) if mask else jnp.ones_like(x)
     x = _kept(mask[0], x) if mask else x
     zero_or_nan = jnp.where(jnp.isfinite(x), 0, x * jnp.nan)
     elements = Moments(weight, x, zero_or_nan, zero_or_nan)
-    return list(folds.fold(elements, _merge_moments, geometry, weights))
+    return folds.fold(elements, _merge_moments, geometry, weights)
 
 
-def finished(moments: Moments, ddof: int, min_count: int, takes_root: bool) -> jax.Array:
-    """The variance or its root. Where it has too few elements, it has no derivative."""
-    is_defined = (moments.weight > ddof) & (moments.weight >= min_count)
-    y = _kept(is_defined, moments.squares) / jnp.where(is_defined, moments.weight - ddof, 1)
-    if takes_root:
-        y = _kept(y != 0, jnp.sqrt(jnp.where(y != 0, y, 1)))
-    return jnp.where(moments.weight < min_count, jnp.nan, y) if min_count else y
+def root(variance: jax.Array) -> jax.Array:
+    """Where it is 0, so are its derivatives."""
+    return _kept(variance != 0, jnp.sqrt(jnp.where(variance != 0, variance, 1)))
 
 
 def variance(
-    *operands: jax.Array, ddof: int, min_count: int, takes_root: bool, **params: Any
-) -> jax.Array:
-    return finished(Moments(*moments(*operands, **params)), ddof, min_count, takes_root)
+    *operands: jax.Array,
+    ddof: int,
+    min_count: int,
+    takes_root: bool,
+    keeps_mean: bool,
+    **params: Any,
+) -> list[jax.Array]:
+    weight, anchor, shift, squares = _moments(*operands, **params)
+    y = _kept(weight > ddof, squares) / jnp.where(weight > ddof, weight - ddof, 1)
+    y = jnp.sqrt(y) if takes_root else y
+    y = jnp.where(weight < min_count, jnp.nan, y) if min_count else y
+    return [weight, anchor, shift, y] if keeps_mean else [y]
 
 
 def comoment(

@@ -60,7 +60,7 @@ _kernel_p = Pool(
     shape=_shape,
     xla=None,
     per_shard=None,
-    call=lambda keeps_counts, **params: rules.call(**params),
+    call=rules.call,
     multiple_results=True,
 )
 

@@ -47,7 +47,10 @@ def call(
         "footprint": np.frombuffer(footprint or b"", np.uint8),
     }
     attributes = {name: array for name, array in arrays.items() if array.size}
-    attributes |= {name: np.array(number)[()] for name, number in numbers.items()}
+    # What a kernel keeps besides its values is plain from the number of its results.
+    attributes |= {
+        name: np.array(n)[()] for name, n in numbers.items() if not name.startswith("keeps_")
+    }
     return kernels.geometry_call(geometry, **attributes)
 
 

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxpool._backends.xla import moments
-from jaxpool._backends.xla.moments import Moments
 from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._core.primitive import Pool, like_input, like_output
 from jaxpool._core.statistics import counts, rules, sums
@@ -20,23 +19,41 @@ from jaxpool._geometry import Geometry, Taps, Weights
 from jaxpool._jax import tracing
 
 
-def _from_moments(
-    *operands: jax.Array, ddof: int, min_count: int, takes_root: bool, **params: Any
-) -> jax.Array:
-    own = Moments(*moments_p.bind(*operands, **params))
-    return moments.finished(own, ddof, min_count, takes_root)
+def _shape(*operands: Any, keeps_mean: bool, **params: Any) -> list[Any]:
+    return [like_output(*operands, **params)] * (4 if keeps_mean else 1)
 
 
-def _variance_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+def _variance_jvp(
+    primals: Any,
+    tangents: Any,
+    *,
+    keeps_mean: bool,
+    ddof: int,
+    min_count: int,
+    takes_root: bool,
+    **params: Any,
+) -> tuple[Any, Any]:
     x, *mask = primals
-    return jax.jvp(lambda x: _from_moments(x, *mask, **params), (x,), (tangents[0],))
+    finish = {"ddof": ddof, "min_count": min_count, "takes_root": takes_root}
+    weight, anchor, shift, y = variance_p.bind(*primals, keeps_mean=True, **finish, **params)
+    has_slope = (weight > ddof) & (weight >= min_count) & (y != 0 if takes_root else True)
+    divisor = (weight - ddof) * (masks.filled(y, has_slope) if takes_root else 0.5)
+    slope = comoment_p.bind(tangents[0], x, anchor, shift, *mask, **params)
+    dy = masks.filled(slope / masks.filled(divisor, has_slope, 1), has_slope)
+    mean = [weight, anchor, shift] if keeps_mean else []
+    return [*mean, y], [*map(tracing.zero_tangent, mean), dy]
 
 
-def _moments_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    x, *mask = primals
-    own = Moments(*moments_p.bind(*primals, **params))
-    slope = comoment_p.bind(tangents[0], x, own.anchor, own.shift, *mask, **params)
-    return list(own), [*map(tracing.zero_tangent, own[:3]), 2 * slope]
+def _variance_series(primals: Any, series: Any, *, takes_root: bool, **params: Any) -> Any:
+    if not takes_root:
+        quadratic = tracing.taylor_series_of_quadratic(variance_p)
+        return quadratic(primals, series, takes_root=False, **params)
+
+    def deviation(*operands: jax.Array) -> list[jax.Array]:
+        *mean, y = variance_p.bind(*operands, takes_root=False, **params)
+        return [*mean, moments.root(y)]
+
+    return tracing.taylor_series_of(deviation)(primals, series)
 
 
 def _bilinear_jvp(
@@ -53,8 +70,9 @@ def _bilinear_jvp(
 
 
 def _comoment_by_x(dx: jax.Array, other: jax.Array, *mask: jax.Array, **params: Any) -> jax.Array:
-    own = Moments(*moments_p.bind(other, *mask, **params))
-    return comoment_p.bind(dx, other, own.anchor, own.shift, *mask, **params)
+    finish = {"ddof": 0, "min_count": 0, "takes_root": False}
+    _, anchor, shift, _ = variance_p.bind(other, *mask, keeps_mean=True, **finish, **params)
+    return comoment_p.bind(dx, other, anchor, shift, *mask, **params)
 
 
 def _deviations_by_x(
@@ -79,17 +97,13 @@ def _deviations_by_x(
     return valid(dx * spread(g) - spread(g * means))
 
 
-# x -> each window's variance, or its root
+# x -> each window's variance, or its root. If it `keeps_mean`, its weight, anchor and shift go first.
 variance_p: Pool = rules.statistic(
-    "variance", "xx->y", shape=like_output, jvp=_variance_jvp, xla=moments.variance, adds=True
-)
-# x -> each window's `Moments`
-moments_p: Pool = rules.statistic(
-    "moments",
+    "variance",
     "xx->y",
-    shape=lambda *operands, **params: [like_output(*operands, **params)] * 4,
-    jvp=_moments_jvp,
-    xla=moments.moments,
+    shape=_shape,
+    jvp=_variance_jvp,
+    xla=moments.variance,
     adds=True,
     multiple_results=True,
 )
@@ -114,8 +128,8 @@ deviations_p: Pool = rules.statistic(
     adds=True,
 )
 
-tracing.register_taylor_series(variance_p, tracing.taylor_series_of(_from_moments))
-for _primitive in (moments_p, comoment_p, deviations_p):
+tracing.register_taylor_series(variance_p, _variance_series)
+for _primitive in (comoment_p, deviations_p):
     tracing.register_taylor_series(_primitive, tracing.taylor_series_of_quadratic(_primitive))
 
 
@@ -133,7 +147,9 @@ def variance(
 
     def pool(params: dict[str, Any], *operands: jax.Array) -> jax.Array:
         params |= {"weights": sums.normalized(weights), "min_count": 0 if weights else min_count}
-        return variance_p.bind(*operands, ddof=ddof, takes_root=takes_root, **params)
+        return variance_p.bind(
+            *operands, ddof=ddof, takes_root=takes_root, keeps_mean=False, **params
+        )[0]
 
     dtype = pools.promoted_dtype(x.dtype, jnp.mean)
     y = rules.apply(pool, x.astype(accumulator_dtype(dtype)), mask, **windows)

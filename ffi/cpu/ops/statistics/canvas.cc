@@ -81,20 +81,19 @@ void Canvas::fill(char* first, const Dims& shape, int bytes, int value) const {
   });
 }
 
-void Canvas::clear_padding(char* to, const Section& positions, int bytes) const {
+void Canvas::clear_padding(char* to, const Section& positions, int bytes, int value) const {
   const Section real = real_part(positions);
   for (int dim = 1; dim < kChannel; ++dim) {
     const int64_t low = real.first[dim] - positions.first[dim], stop = low + real.shape[dim];
     Dims slab = positions.shape;
-    if ((slab[dim] = low) > 0) fill(to, slab, bytes, 0);
+    if ((slab[dim] = low) > 0) fill(to, slab, bytes, value);
     if ((slab[dim] = positions.shape[dim] - stop) > 0) {
-      fill(to + stop * pitches[dim] * bytes, slab, bytes, 0);
+      fill(to + stop * pitches[dim] * bytes, slab, bytes, value);
     }
   }
 }
 
-void Canvas::copy_elements(TransferKernel kernel, const void* array, char* to,
-                           const Section& positions) const {
+void Canvas::copy_elements(TransferKernel kernel, Transfer arrays, const Section& positions) const {
   const StatisticProblem& problem = job_.problem;
   const Dims shape = in_shape(problem.geometry), array_pitches = pitches_of(shape);
   const auto next = [&](int dim, int64_t at, int64_t stop) {
@@ -104,7 +103,7 @@ void Canvas::copy_elements(TransferKernel kernel, const void* array, char* to,
   };
   Patch patch;
   for_each_patch(real_part(positions), patch, next, [&](const Patch& along) {
-    Transfer transfer{array, to};
+    Transfer transfer = arrays;
     Transfer::Loop loops[kDims];
     for (int dim = 0; dim < kDims; ++dim) {
       const auto [position, count, element, step] = along[dim];
@@ -117,15 +116,21 @@ void Canvas::copy_elements(TransferKernel kernel, const void* array, char* to,
 }
 
 void Canvas::load_elements(const void* array, char* to, const Section& positions) const {
-  copy_elements(job_.isa.transforms.conversion(job_.problem.dtype, job_.plan.dtype), array, to,
+  copy_elements(job_.isa.transforms.conversion(job_.problem.dtype, job_.plan.dtype), {array, to},
                 positions);
   clear_padding(to, positions, bytes_);
 }
 
+void Canvas::load_marked(const void* array, char* to, const Section& positions) const {
+  copy_elements(job_.kernels.folds(job_.plan.dtype).load_marked,
+                {.from = array, .to = to, .entry_data = job_.problem.mask}, positions);
+  clear_padding(to, positions, bytes_, 0xff);
+}
+
 const uint8_t* Canvas::load_validity(const Section& positions) const {
   if (job_.problem.has_mask) {
-    copy_elements(job_.isa.transforms.conversion(DType::kU8, DType::kU8), job_.problem.mask, valid_,
-                  positions);
+    copy_elements(job_.isa.transforms.conversion(DType::kU8, DType::kU8),
+                  {job_.problem.mask, valid_}, positions);
   } else if (is_real(positions)) {
     return nullptr;
   } else {
@@ -207,14 +212,21 @@ void Canvas::sweep(SweepKernel kernel, Sweep sweep, Grid grid) const {
   }
   sweep.plane_pitch = plane_pitch;
 
+  // Runs read the same rows as those before them, so long ones are taken in strips.
+  const int64_t unit = kMinAlignedVectors * lanes_, terms = greater(1, std::ssize(sweep.terms));
+  const int64_t strip =
+      sweep.runs > 1 ? round_up(ceil_div(kStripBytes, terms * bytes_), unit) : sweep.length;
   const Sweep first = sweep;
   for_each_position(counts, [&](const Dims& at) {
-    const int64_t index = index_of(at, steps);
-    sweep.planes = advanced(first.planes, index, bytes_);
-    sweep.other_planes = advanced(first.other_planes, index, bytes_);
-    if (first.valid) sweep.valid = first.valid + index;
-    if (first.taps) sweep.taps = first.taps + index;
-    kernel(sweep);
+    for (int64_t start = 0; start < first.length; start += sweep.length) {
+      const int64_t index = index_of(at, steps) + start, left = first.length - start;
+      sweep.length = left < strip + unit ? left : strip;
+      sweep.planes = advanced(first.planes, index, bytes_);
+      sweep.other_planes = advanced(first.other_planes, index, bytes_);
+      if (first.valid) sweep.valid = first.valid + index;
+      if (first.taps) sweep.taps = first.taps + index;
+      kernel(sweep);
+    }
   });
 }
 
@@ -231,6 +243,7 @@ void Canvas::sweep_into_array(SweepKernel kernel, Sweep sweep, Grid grid,
       sweep.planes = advanced(first.planes, index_of(at, grid.steps) + start, bytes_);
       sweep.other_planes =
           advanced(first.other_planes, index_of(at, array_pitches) + start, bytes_);
+      if (first.taps) sweep.taps = first.taps + index_of(at, grid.steps) + start;
       sweep.length = count;
       kernel(sweep);
     };

@@ -35,6 +35,8 @@ class Canvas {
 
   // From the canvas's first position on, some positions of an array like `x`. Padding gets zeros.
   void load_elements(const void* array, char* to, const Section& positions) const;
+  // The same, where padding and masked elements have all bits set.
+  void load_marked(const void* array, char* to, const Section& positions) const;
   // The same for the mask. Returns null if all is valid.
   const uint8_t* load_validity(const Section& positions) const;
   // Some windows of an array like `y`, each to its first tap.
@@ -65,9 +67,8 @@ class Canvas {
 
  private:
   void fill(char* first, const Dims& shape, int bytes, int value) const;
-  void clear_padding(char* to, const Section& positions, int bytes) const;
-  void copy_elements(TransferKernel kernel, const void* array, char* to,
-                     const Section& positions) const;
+  void clear_padding(char* to, const Section& positions, int bytes, int value = 0) const;
+  void copy_elements(TransferKernel kernel, Transfer arrays, const Section& positions) const;
   Section real_part(Section positions) const;
 
   const StatisticJob& job_;

@@ -21,6 +21,10 @@ uint64_t bits_of(double weight, DType dtype) {
 class FoldJob : public StatisticJob {
  public:
   using Terms = std::vector<Term>;
+  struct State {
+    Terms terms;
+    bool has_run = false;
+  };
 
   FoldJob(const StatisticPlan& plan, const StatisticProblem& problem, const InstructionSet& isa)
       : StatisticJob(plan, problem, isa), folds_(kernels.folds(plan.dtype)) {
@@ -30,14 +34,19 @@ class FoldJob : public StatisticJob {
     }
   }
 
-  std::unique_ptr<Worker> worker() const override { return worker_for<Terms>(*this); }
+  std::unique_ptr<Worker> worker() const override { return worker_for<State>(*this); }
 
-  void run(int64_t task, Terms& terms) const {
+  void run(int64_t task, State& state) const {
+    auto& [terms, has_run] = state;
     const Section tile = plan.tile(task);
     const Section box = problem.is_backward()
                             ? with_reach(problem.geometry, with_margins(problem, tile))
                             : span_of(problem.geometry, tile);
-    const Canvas canvas(*this, box, 2 * plan.state_planes);
+    const Canvas canvas(*this, box, planes_);
+    // Spare lanes compute on what an earlier call left there. Subnormal numbers would be slow.
+    if (!std::exchange(has_run, true)) {
+      for (int plane = 0; plane < planes_; ++plane) canvas.clear(plane);
+    }
     if (plan.state_planes == 1) return weighted_sums(canvas, tile, terms);
     problem.is_backward() ? deviations(canvas, tile, terms) : moments(canvas, tile, terms);
   }
@@ -131,11 +140,12 @@ class FoldJob : public StatisticJob {
       canvas.load_windows(problem.operands[2], canvas.plane(halves.other + kAnchor), tile);
       canvas.load_windows(problem.operands[3], canvas.plane(halves.other + kShift), tile);
       finish(canvas, folds_.finish_comoment, halves, windows);
-    } else if (problem.op == StatisticOp::kVariance) {
+    } else {
       finish(canvas, folds_.finish_variance, halves, windows);
     }
+    const int first = halves.state + kMomentPlanes - problem.result_count;
     for (int i = 0; i < problem.result_count; ++i) {
-      canvas.store_windows(canvas.plane(halves.state + i), problem.results[i], tile);
+      canvas.store_windows(canvas.plane(first + i), problem.results[i], tile);
     }
   }
 
@@ -150,7 +160,7 @@ class FoldJob : public StatisticJob {
     const Halves halves = fold(canvas, folds_.merge_shares, elements, terms);
     canvas.load_elements(problem.operands[1], canvas.plane(halves.other + kAnchor), positions);
     finish(canvas, folds_.finish_deviations, halves, elements, canvas.load_validity(positions));
-    canvas.fold_and_store(canvas.plane(halves.state), problem.results[0], tile);
+    canvas.fold_and_store(canvas.plane(halves.state + kExcess), problem.results[0], tile);
   }
 
   // From the state of each position in the first planes, to that of each window in `results`. If
@@ -241,6 +251,9 @@ class FoldJob : public StatisticJob {
 
   const FoldKernels& folds_;
   std::vector<Level> levels_[kMaxAxes];
+  // A weighted sum works in place. Other states have two halves.
+  const int planes_ =
+      plan.state_planes == 1 && !problem.weights[kMaxAxes - 1].empty() ? 1 : 2 * plan.state_planes;
   int last_dim_ = 0;  // that has any
 };
 

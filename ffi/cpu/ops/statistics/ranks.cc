@@ -65,10 +65,9 @@ class RankJob : public StatisticJob {
   }
 
   void select(const Section& windows, State& state) const {
-    const int side = int(problem.geometry.axes[1].window);
     const bool may_share = plan.method == StatisticPlan::kMedianNetwork;
     const Canvas canvas(*this, span_of(problem.geometry, windows), 1 + roundings_,
-                        {problem.finds_taps * roundings_, may_share ? median_rows(side) : 0});
+                        {problem.finds_taps * roundings_, may_share ? group_rows() : 0});
     canvas.load_elements(problem.operands[0], canvas.plane(0), canvas.box);
     const uint8_t* valid = canvas.load_validity(canvas.box);
     const bool shares = may_share && !valid && !has_nan(canvas);
@@ -83,19 +82,18 @@ class RankJob : public StatisticJob {
       Sweep sweep{
           .planes = canvas.plane(0), .valid = valid, .terms = state.terms, .sorting = &sorting_};
       const Grid grid = canvas.windows(windows.shape);
-      if (shares) {
-        const int64_t rows = (grid.counts[2] - 1) * problem.geometry.axes[1].stride + 1;
-        Grid groups = grid;
-        groups.counts[2] = ceil_div(rows, median_rows(side));
-        groups.steps[2] = median_rows(side) * canvas.pitches[2];
-        canvas.sweep(ranks_.medians[side == 5], sweep, groups);
-      } else {
+      if (!shares) {
         canvas.sweep(ranks_.sort, sweep, grid);
+      } else if (writes_straight(canvas, windows)) {
+        return medians_into_result(canvas, sweep, windows);
+      } else {
+        sweep.other_planes = canvas.plane(1), sweep.other_row_pitch = canvas.pitches[2];
+        canvas.sweep(median_kernel(), sweep, groups_of(canvas, windows));
       }
       for (int i = 0; i < distinct && problem.finds_taps; ++i) {
         sweep.other_planes = canvas.plane(1 + i);
         sweep.taps = reinterpret_cast<uint8_t*>(canvas.tap_plane(i));
-        canvas.sweep(ranks_.find_taps, sweep, grid);
+        canvas.sweep(shares ? ranks_.find_plain_taps : ranks_.find_taps, sweep, grid);
       }
     }
 
@@ -105,6 +103,49 @@ class RankJob : public StatisticJob {
       canvas.store_windows(canvas.tap_plane(i % distinct), problem.results[roundings_ + i], windows,
                            true);
     }
+  }
+
+  int64_t group_rows() const { return median_rows(int(problem.geometry.axes[1].window)); }
+  SweepKernel median_kernel() const { return ranks_.medians[problem.geometry.axes[1].window == 5]; }
+
+  // The first rows of the groups that share a network.
+  Grid groups_of(const Canvas& canvas, const Section& windows) const {
+    Grid groups = canvas.windows(windows.shape);
+    const int64_t rows = (windows.shape[2] - 1) * problem.geometry.axes[1].stride + 1;
+    groups.counts[2] = ceil_div(rows, group_rows());
+    groups.steps[2] = group_rows() * canvas.pitches[2];
+    return groups;
+  }
+
+  bool writes_straight(const Canvas& canvas, const Section& windows) const {
+    return roundings_ == 1 && problem.geometry.axes[1].stride == 1 &&
+           windows.shape[2] >= group_rows() &&
+           canvas.has_long_runs(canvas.windows(windows.shape), pitches_of(plan.shape));
+  }
+
+  void medians_into_result(const Canvas& canvas, Sweep sweep, const Section& windows) const {
+    const int64_t rows = windows.shape[2], group = group_rows(), bytes = size_of(plan.dtype);
+    const Dims pitches = pitches_of(plan.shape);
+    const auto from_row = [&](int64_t row) {
+      sweep.planes = advanced(canvas.plane(0), row * canvas.pitches[2], bytes);
+      sweep.other_planes =
+          advanced(problem.results[0], index_of(windows.first, pitches) + row * pitches[2], bytes);
+      return sweep;
+    };
+    Grid groups = groups_of(canvas, windows);
+    Dims group_pitches = pitches;
+    sweep.other_row_pitch = pitches[2], group_pitches[2] *= group;
+    groups.counts[2] = rows / group;
+    canvas.sweep_into_array(median_kernel(), from_row(0), groups, group_pitches);
+    if (rows % group != 0) {  // the last group overlaps the one before it
+      groups.counts[2] = 1;
+      canvas.sweep_into_array(median_kernel(), from_row(rows - group), groups, group_pitches);
+    }
+    if (!problem.finds_taps) return;
+    sweep.taps = reinterpret_cast<uint8_t*>(canvas.tap_plane(0));
+    canvas.sweep_into_array(ranks_.find_plain_taps, from_row(0), canvas.windows(windows.shape),
+                            pitches);
+    canvas.store_windows(canvas.tap_plane(0), problem.results[1], windows, true);
   }
 
   bool has_nan(const Canvas& canvas) const {

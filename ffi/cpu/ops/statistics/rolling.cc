@@ -24,25 +24,23 @@ class RollingJob : public StatisticJob {
     const Section box = problem.is_backward() ? with_reach(problem.geometry, positions) : positions;
     const Canvas canvas(*this, box, sources_ + problem.result_count,
                         {.spare_elements = 3 * lanes_ * lanes_});
-    canvas.load_elements(problem.operands[problem.is_backward()], canvas.plane(0), positions);
-    canvas.sweep(folds_.mark_invalid, {canvas.plane(0), canvas.load_validity(positions)},
-                 {positions.shape, canvas.pitches});
+    canvas.load_marked(problem.operands[problem.is_backward()], canvas.plane(0), positions);
     if (problem.is_backward()) {
       const Section windows = windows_starting_in(problem.geometry, box);
       canvas.spread_windows(problem.operands[0], 1, windows);
       for (const int i : {2, 3}) canvas.spread_windows(problem.operands[i], i, windows);
-      roll(canvas, positions.shape);
-      return canvas.fold_and_store(canvas.plane(sources_), problem.results[0], tile);
+      const int result = roll(canvas, positions.shape);
+      return canvas.fold_and_store(canvas.plane(result), problem.results[0], tile);
     }
-    roll(canvas, tile.shape);
+    const int first = roll(canvas, tile.shape);
     for (int i = 0; i < problem.result_count; ++i) {
-      canvas.store_windows(canvas.plane(sources_ + i), problem.results[i], tile);
+      canvas.store_windows(canvas.plane(first + i), problem.results[i], tile);
     }
   }
 
  private:
-  // From the first planes to those after them, where the results fill a box of that shape.
-  void roll(const Canvas& canvas, Dims shape) const {
+  // Reads the first planes. Returns the first of those where the results fill a box of that shape.
+  int roll(const Canvas& canvas, Dims shape) const {
     const Axis& axis = problem.geometry.axes[plan.sliding_axis];
     const RollKernel kernel = problem.is_backward()              ? folds_.roll_deviations
                               : problem.op == StatisticOp::kMean ? folds_.roll_means
@@ -63,7 +61,8 @@ class RollingJob : public StatisticJob {
     scratch.claim(axis.window * kMomentPlanes * lanes_ * bytes_);
     if (roll.step >= lanes_) {
       roll.suffixes = scratch.data();
-      return kernel(roll);
+      kernel(roll);
+      return sources_;
     }
 
     // An odd number of vectors keeps the pieces out of each other's cache sets.
@@ -73,12 +72,12 @@ class RollingJob : public StatisticJob {
     for (int lane = 0; lane < lanes_; ++lane) starts[lane] = lane * piece;
     roll.plane_pitch = with_halo * lanes_, roll.length = piece * lanes_, roll.step *= lanes_;
     const int64_t first =
-        scratch.claim((sources_ + problem.result_count) * roll.plane_pitch * bytes_);
+        scratch.claim(greater(sources_, problem.result_count) * roll.plane_pitch * bytes_);
     roll.suffixes = scratch.data();
     const auto plane = [&](int i) {
       return advanced(scratch.data() + first, i * roll.plane_pitch, bytes_);
     };
-    roll.sources = plane(0), roll.results = plane(sources_);
+    roll.sources = roll.results = plane(0);
 
     const Transposes transposes = isa.transposes(bytes_, lanes_);
     Prefetcher none;
@@ -86,9 +85,10 @@ class RollingJob : public StatisticJob {
       transposes.transpose_in(canvas.plane(i), starts, 0, plane(i), with_halo, none);
     }
     kernel(roll);
-    for (int i = sources_; i < sources_ + problem.result_count; ++i) {
+    for (int i = 0; i < problem.result_count; ++i) {
       transposes.transpose_out(canvas.plane(i), starts, 0, plane(i), piece, none);
     }
+    return 0;
   }
 
   const FoldKernels& folds_;
