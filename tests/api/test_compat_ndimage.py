@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.ndimage
+from jax.sharding import AxisType
 from programs import run
 
 from jaxpool.compat import ndimage
@@ -70,6 +71,35 @@ def test_integers_round_as_in_scipy_on_flat_patches():
 @pytest.mark.parametrize("name", ["grey_closing", "median_filter"])
 def test_a_disk(name):
     check(name, np.random.default_rng(0).random((20, 24), np.float32), footprint=DISK)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "options"),
+    [
+        ("median_filter", "float32", {"size": 3, "mode": "constant"}),
+        ("uniform_filter", "float32", {"mode": "constant", "cval": 2}),
+        ("grey_dilation", "float32", {"footprint": np.eye(3)}),
+        ("gaussian_filter", "uint8", {"sigma": 0.5}),
+    ],
+)
+def test_a_filtered_axis_may_be_split(name, dtype, options):
+    x = np.random.default_rng(0).integers(0, 99, (16, 5)).astype(dtype)
+    with jax.set_mesh(
+        jax.make_mesh((4,), ("rows",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+    ):
+        y = getattr(ndimage, name)(jax.device_put(x, jax.P("rows")), **options)
+    assert y.sharding.spec[0] == "rows"
+    np.testing.assert_allclose(y, getattr(scipy.ndimage, name)(x, **options), 1e-6)
+
+
+def test_two_filters_of_one_split_array_keep_their_own_cval():
+    def both(filters, x):
+        return [filters.maximum_filter1d(x, 3, 0, mode="constant", cval=cval) for cval in (1, 2)]
+
+    x = np.zeros((16, 2), np.float32)
+    with jax.set_mesh(jax.make_mesh((4,), ("rows",), (AxisType.Auto,), devices=jax.devices("cpu"))):
+        found = run(lambda x: both(ndimage, x), jax.device_put(x, jax.P("rows")))
+    np.testing.assert_array_equal(found, both(scipy.ndimage, x))
 
 
 def test_a_gradient_reaches_the_element_that_was_chosen():

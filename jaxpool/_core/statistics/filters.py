@@ -58,7 +58,9 @@ def _with_constants(x: jax.Array, geometry: Geometry, cval: Any) -> tuple[jax.Ar
             edges = [
                 (axis.pad_low, axis.pad_high, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)
             ]
-            x = lax.pad(x, np.array(cval).astype(x.dtype), edges)
+            # Before JAX 0.12.2, two pads of one split array would share a value.
+            x, fill = lax.optimization_barrier((x, np.array(cval).astype(x.dtype)))
+            x = lax.pad(x, fill, edges)
             geometry = geometry.with_axis(dim, Axis(x.shape[dim], axis.out, axis.window))
     return x, geometry
 
