@@ -17,6 +17,8 @@ inline constexpr int64_t kStripBytes =
 inline constexpr double kRunOverheadBytes = 512;  // starting a run in memory costs as much
 inline constexpr double kMaxHalvedShare = 0.75;   // if a half is larger, it is mostly halo
 inline constexpr int64_t kMinAlignedVectors = 8;  // shorter rows are packed, so that runs can join
+inline constexpr double kMaxTileCycles =
+    250'000;  // of sorting, so that threads share a small image
 inline constexpr double kCyclesPerThread = 50'000;  // less is done before another thread wakes
 
 inline constexpr int64_t kMinWrittenVectors = 8;  // shorter runs are faster by way of the canvas

@@ -126,11 +126,11 @@ def test_a_long_weighted_sum_is_accurate():
 @pytest.mark.parametrize(
     ("shape", "window", "dtype", "method"),
     [
-        ((203, 151, 1), (3, 3), "float32", "median network"),
-        ((101, 99, 3), (5, 5), "float32", "median network"),
-        ((301, 333, 1), (3, 3), "uint8", "median network"),
-        ((45, 37, 70), (5, 5), "uint8", "median network"),
-        ((140, 130, 1), (3, 5), "int32", "sorting network"),
+        ((303, 151, 1), (3, 3), "float32", "median network"),
+        ((123, 99, 3), (5, 5), "float32", "median network"),
+        ((401, 333, 1), (3, 3), "uint8", "median network"),
+        ((55, 37, 70), (5, 5), "uint8", "median network"),
+        ((190, 130, 1), (3, 5), "int32", "sorting network"),
         ((120, 130, 1), (5, 3), "float64", "sorting network"),
         ((90, 70, 2), (13, 11), "float32", "sliding ranks"),
         ((70, 80, 1), (17, 17), "uint8", "sliding ranks"),

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <numeric>
-#include <vector>
+#include <initializer_list>
+#include <utility>
 
 namespace jaxpool::cpu {
 
@@ -13,9 +13,31 @@ struct Exchange {
   uint16_t a, b, low, high;
 };
 
+// What is needed of a std::vector, which older compilers cannot use in constant expressions.
+template <class T, int kCapacity>
+class List {
+ public:
+  constexpr List(std::initializer_list<T> items = {}) {
+    for (const T& item : items) push_back(item);
+  }
+  constexpr void push_back(T item) { items_[size_++] = item; }
+  constexpr int size() const { return size_; }
+  constexpr bool empty() const { return size_ == 0; }
+  constexpr T operator[](int i) const { return items_[i]; }
+  constexpr const T* begin() const { return items_; }
+  constexpr const T* end() const { return items_ + size_; }
+
+ private:
+  T items_[kCapacity] = {};
+  int size_ = 0;
+};
+
+// For windows of at most 128 taps.
+template <int kTaps>
 class Network {
  public:
-  using Wires = std::vector<int>;
+  static constexpr int kMaxExchanges = 12 * kTaps, kMaxWires = 2 * (kTaps + kMaxExchanges);
+  using Wires = List<int, kTaps>;
 
   // If it `shares`, no wire is written twice, so that a sorted list can go into several merges.
   constexpr Network(int inputs, bool shares) : wire_count(inputs), shares_(shares) {}
@@ -28,7 +50,7 @@ class Network {
     const Wires evens = merged(every_other(a, 0), every_other(b, 0));
     const Wires odds = merged(every_other(a, 1), every_other(b, 1));
     Wires all{evens[0]};
-    for (size_t i = 0; i + 1 < evens.size() || i < odds.size(); ++i) {
+    for (int i = 0; i + 1 < evens.size() || i < odds.size(); ++i) {
       if (i + 1 < evens.size() && i < odds.size()) {
         for (const int wire : exchanged(odds[i], evens[i + 1])) all.push_back(wire);
       } else {
@@ -45,25 +67,27 @@ class Network {
   }
 
   // Drops the exchanges on which none of these wires depends.
-  constexpr void keep_only(const Wires& wanted) {
-    std::vector<char> is_needed(wire_count);
+  template <class Wanted>
+  constexpr void keep_only(const Wanted& wanted) {
+    bool is_needed[kMaxWires] = {}, is_kept[kMaxExchanges] = {};
     for (const int wire : wanted) is_needed[wire] = true;
-    std::vector<Exchange> kept;
-    for (auto each = exchanges.rbegin(); each != exchanges.rend(); ++each) {
-      if (!is_needed[each->low] && !is_needed[each->high]) continue;
-      is_needed[each->a] = is_needed[each->b] = true;
-      kept.push_back(*each);
+    const auto all = std::exchange(exchanges, {});
+    for (int i = all.size() - 1; i >= 0; --i) {
+      is_kept[i] = is_needed[all[i].low] || is_needed[all[i].high];
+      if (is_kept[i]) is_needed[all[i].a] = is_needed[all[i].b] = true;
     }
-    exchanges.assign(kept.rbegin(), kept.rend());
+    for (int i = 0; i < all.size(); ++i) {
+      if (is_kept[i]) exchanges.push_back(all[i]);
+    }
   }
 
-  std::vector<Exchange> exchanges;
+  List<Exchange, kMaxExchanges> exchanges;
   int wire_count;
 
  private:
-  static constexpr Wires every_other(const Wires& wires, size_t first) {
+  static constexpr Wires every_other(const Wires& wires, int first) {
     Wires some;
-    for (size_t i = first; i < wires.size(); i += 2) some.push_back(wires[i]);
+    for (int i = first; i < wires.size(); i += 2) some.push_back(wires[i]);
     return some;
   }
 
@@ -82,14 +106,15 @@ constexpr int median_rows(int side) { return side - 1; }
 // The medians of such windows, after Adams (2021). The inputs are their rows, in order. Each row is
 // sorted once. The rows that all windows hold are merged once, and what cannot be a median is
 // dropped. Then each half of the windows merges in the rows that it shares, and so on.
-class MedianNetwork : public Network {
+template <int kSide>
+class MedianNetwork : public Network<kSide * kSide> {
  public:
-  explicit constexpr MedianNetwork(int side)
-      : Network((median_rows(side) + side - 1) * side, true), side_(side) {
-    const int windows = median_rows(side);
-    rows_.resize(windows + side - 1);
-    split(rows(windows - 1, side - windows + 1), side * side / 2, 0, windows);
-    keep_only(medians);
+  using Wires = typename Network<kSide * kSide>::Wires;
+  static constexpr int kWindows = median_rows(kSide), kRows = kWindows + kSide - 1;
+
+  constexpr MedianNetwork() : Network<kSide * kSide>(kRows * kSide, true) {
+    split(rows(kWindows - 1, kSide - kWindows + 1), kSide * kSide / 2, 0, kWindows);
+    this->keep_only(medians);
   }
 
   Wires medians;
@@ -98,25 +123,24 @@ class MedianNetwork : public Network {
   constexpr Wires rows(int first, int count) {
     if (count > 1) {
       const Wires upper = rows(first, count / 2);
-      return merged(upper, rows(first + count / 2, count - count / 2));
+      return this->merged(upper, rows(first + count / 2, count - count / 2));
     }
-    if (rows_[first].empty()) rows_[first] = sorted(first * side_, side_);
+    if (rows_[first].empty()) rows_[first] = this->sorted(first * kSide, kSide);
     return rows_[first];
   }
 
   // `shared` is what `count` windows have in common. Their medians have that rank in it and in the
   // rows still to come.
   constexpr void split(const Wires& shared, int rank, int first, int count) {
-    const int dropped = std::max(0, rank - (count - 1) * side_), half = count / 2;
-    const Wires kept(shared.begin() + dropped,
-                     shared.begin() + std::min(rank + 1, int(shared.size())));
+    const int dropped = std::max(0, rank - (count - 1) * kSide), half = count / 2;
+    Wires kept;
+    for (int i = dropped; i <= rank && i < shared.size(); ++i) kept.push_back(shared[i]);
     if (count == 1) return medians.push_back(kept[0]);
-    split(merged(kept, rows(first + half - 1, half)), rank - dropped, first, half);
-    split(merged(kept, rows(first + side_, half)), rank - dropped, first + half, half);
+    split(this->merged(kept, rows(first + half - 1, half)), rank - dropped, first, half);
+    split(this->merged(kept, rows(first + kSide, half)), rank - dropped, first + half, half);
   }
 
-  int side_;
-  std::vector<Wires> rows_;
+  Wires rows_[kRows];
 };
 
 }  // namespace jaxpool::cpu

@@ -167,6 +167,7 @@ StatisticPlan::StatisticPlan(const StatisticProblem& problem, Machine machine, i
     cuts[kChannel] = ceil_div(shape[kChannel], kRankedChannels);
   } else {
     int64_t elements = kCanvasBytes / ((method == kFolds ? state_planes : planes) * bytes);
+    if (method == kSortingNetwork) elements = lesser(elements, int64_t(kMaxTileCycles / cycles));
     if (method == kRolling) {
       const int64_t step = sliding.dilation * shape[kChannel];
       const int64_t lane = kRolledWindows * sliding.window * (step < lanes ? step : 1);

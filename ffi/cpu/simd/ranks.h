@@ -8,45 +8,30 @@
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
-// A MedianNetwork, as constants.
-template <int kSide>
-struct MedianTables {
-  static constexpr int kRows = median_rows(kSide);
-  static constexpr int kExchanges = MedianNetwork(kSide).exchanges.size();
-
-  constexpr MedianTables() {
-    const MedianNetwork network(kSide);
-    std::ranges::copy(network.exchanges, exchanges);
-    std::ranges::copy(network.medians, medians);
-    wire_count = network.wire_count;
-  }
-
-  Exchange exchanges[kExchanges] = {};
-  int medians[kRows] = {}, wire_count = 0;
-};
-
 template <class T>
 class Ranks {
  public:
   // The compiler lays the whole network out in registers, and drops the halves that go unused.
   template <int kSide>
   static void medians(const Sweep& sweep) {
-    static constexpr MedianTables<kSide> kNetwork;
+    static constexpr MedianNetwork<kSide> kNetwork;
     const Planes<T> planes(sweep);
+    constexpr int kExchanges = kNetwork.exchanges.size();
     const int64_t column = sweep.terms[1].at, row = sweep.terms[kSide].at;
     const int64_t other_row = sweep.other_row_pitch;
     for_each_group<T, 1>(sweep, [&](int64_t at, auto) JAXPOOL_INLINE {
       V wires[kNetwork.wire_count];
       const auto wire = [&](int i) JAXPOOL_INLINE {
-        const bool is_input = i < (kNetwork.kRows + kSide - 1) * kSide;
+        const bool is_input = i < kNetwork.kRows * kSide;
         return is_input ? planes.read(0, at + i / kSide * row + i % kSide * column) : wires[i];
       };
 #pragma GCC unroll 512
-      for (const Exchange& each : kNetwork.exchanges) {
+      for (int i = 0; i < kExchanges; ++i) {
+        const Exchange each = kNetwork.exchanges[i];
         const V a = wire(each.a), b = wire(each.b);
         wires[each.low] = least(a, b), wires[each.high] = greatest(a, b);
       }
-      JAXPOOL_EACH(i, kNetwork.kRows) {
+      JAXPOOL_EACH(i, kNetwork.kWindows) {
         planes.write_other(0, at + i * other_row, wires[kNetwork.medians[i]]);
       }
     });

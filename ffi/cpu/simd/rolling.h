@@ -143,23 +143,28 @@ void roll(const Roll& shared) {
     // A new suffix takes the place of the one that was just used, so they run both ways by turns.
     Kept* slot = static_cast<Kept*>(roll.suffixes);
     int64_t onward = 1;
-    for (int64_t first = -window; first < results; first += window) {
-      const int64_t next = first + window;
-      const int64_t count = first < 0 ? 0 : results - first < window ? results - first : window;
-      const bool has_next = next < results;
+    const auto take_block = [&](int64_t first, int64_t count, bool finishes,
+                                bool has_next) JAXPOOL_INLINE {
       Part prefix, suffix;
-      for (int64_t i = 0; i < (has_next ? window : count); ++i, slot += onward) {
-        if (i < count) {
-          if (i > 0) prefix.add(cell(roll.sources, next + i - 1));
-          Part::finish(roll, *slot, prefix.kept(), cell(roll.sources, first + i),
-                       cell(roll.results, first + i));
+      const int64_t next = first + window;
+      for (int64_t i = 0; i < count; prefix.compensate(), suffix.compensate()) {
+        const int64_t stop = count - i > kMaxPlainRolledTerms ? i + kMaxPlainRolledTerms : count;
+        for (; i < stop; ++i, slot += onward) {
+          if (finishes) {
+            if (i > 0) prefix.add(cell(roll.sources, next + i - 1));
+            Part::finish(roll, *slot, prefix.kept(), cell(roll.sources, first + i),
+                         cell(roll.results, first + i));
+          }
+          if (has_next)
+            suffix.add(cell(roll.sources, next + window - 1 - i)), *slot = suffix.kept();
         }
-        if (has_next) suffix.add(cell(roll.sources, next + window - 1 - i)), *slot = suffix.kept();
-        if (i % kMaxPlainRolledTerms == kMaxPlainRolledTerms - 1)
-          prefix.compensate(), suffix.compensate();
       }
       onward = -onward, slot += onward;
-    }
+    };
+    int64_t first = 0;
+    take_block(-window, window, false, true);
+    for (; first + window < results; first += window) take_block(first, window, true, true);
+    take_block(first, results - first, true, false);
   }
 }
 

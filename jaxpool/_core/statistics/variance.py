@@ -97,7 +97,8 @@ def _deviations_by_x(
     return valid(dx * spread(g) - spread(g * means))
 
 
-# x -> each window's variance, or its root. If it `keeps_mean`, its weight, anchor and shift go first.
+# x -> each window's variance, or its root. If it `keeps_mean`, these come first: its weight, anchor
+# and shift.
 variance_p: Pool = rules.statistic(
     "variance",
     "xx->y",

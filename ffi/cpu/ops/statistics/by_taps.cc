@@ -74,7 +74,8 @@ class TapJob : public StatisticJob {
     const int tap_bytes = size_of(problem.tap_dtype());
     char* const first = advanced(canvas.plane(0), canvas.index_of_window(windows.first), sizeof(T));
     const Dims pitches = pitches_of(out_shape(problem.geometry));
-    auto [counts, steps] = canvas.windows(windows.shape);
+    Dims counts = windows.shape;
+    const Dims steps = canvas.windows(counts).steps;
     if (steps[3] == counts[kChannel] && pitches[3] == counts[kChannel]) {
       counts[kChannel] *= std::exchange(counts[3], 1);
     }

@@ -197,7 +197,7 @@ void Canvas::fold_and_store(char* from, void* array, const Section& tile) const 
 void Canvas::sweep(SweepKernel kernel, Sweep sweep, Grid grid) const {
   // Dimensions join the run unless there is room between their steps for its last vector. So no run
   // spills onto a later one, which matters to the kernels that work in place.
-  auto& [counts, steps] = grid;
+  Dims &counts = grid.counts, &steps = grid.steps;
   int joined = kDims;
   sweep.length = 1;
   for (int64_t dim = kChannel, span = 1; dim >= 0; --dim) {

@@ -1,5 +1,6 @@
 // Medians and quantiles.
 #include "cpu/ops/statistics/sliding_ranks.h"
+#include "cpu/statistic_tuning.h"
 
 namespace jaxpool::cpu {
 namespace {
@@ -47,20 +48,20 @@ class RankJob : public StatisticJob {
   void prepare_sorting() {
     for_each_tap(problem, {}, [&](int64_t tap, int64_t) { taps_.push_back(uint8_t(tap)); });
     const int count = int(taps_.size());
-    Network network(count, false);
-    const Network::Wires sorted = network.sorted(0, count);
-    Network::Wires wanted;
+    Network<kMaxSortedTaps> network(count, false);
+    const auto sorted = network.sorted(0, count);
+    std::vector<int> wanted;
     for (int rounding = 0; rounding < roundings_; ++rounding) {
       std::vector<Sorting::Rank>& ranks = selected_[rounding];
       for (int n = 1; n <= count; ++n) {
         const int64_t rank = problem.rank(rounding, n);
         if (n > 1 && rank == problem.rank(rounding, n - 1)) continue;
-        ranks.push_back({sorted[rank], uint8_t(n)}), wanted.push_back(sorted[rank]);
+        ranks.push_back({sorted[int(rank)], uint8_t(n)}), wanted.push_back(sorted[int(rank)]);
       }
       sorting_.ranks[rounding] = ranks;
     }
     network.keep_only(wanted);
-    exchanges_ = std::move(network.exchanges);
+    exchanges_.assign(network.exchanges.begin(), network.exchanges.end());
     sorting_.exchanges = exchanges_, sorting_.taps = taps_.data();
   }
 
