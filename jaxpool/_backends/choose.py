@@ -168,7 +168,7 @@ def _xla(site: Site, reason: str, may_unroll: bool = True) -> Choice:
         # A module for one device may be called on several, unless it is for a converter.
         may_be_split=site.may_be_partitioned or (site.is_exported and may_run_on_cpu),
         may_drop_nan=mlir.NEEDS_FENCES and may_run_on_cpu,
-        may_undo_crop=mlir.NEEDS_FENCES and site.survey.may_follow_crop,
+        may_undo_crop=mlir.NEEDS_FENCES,
     )
     return Choice(Runner.XLA, reason, style)
 

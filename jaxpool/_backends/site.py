@@ -21,8 +21,6 @@ _NOT_ELEMENTWISE = re.compile(
     r"|custom_call|dot_general|dynamic_slice|gather|iota|optimization_barrier|reduce|reduce_window"
     r"|reverse|scatter|slice|sort|while)|sdy\..*"
 )
-# A crop, and what may hold one out of the survey's sight.
-_MAY_CROP = re.compile(r"stablehlo\.(case|composite|dynamic_pad|if|pad|while)|sdy\..*computation")
 _VIEWS = re.compile(r"stablehlo\.(broadcast_in_dim|convert|pad|reshape|transpose)")
 
 
@@ -40,7 +38,6 @@ class Survey(NamedTuple):
     is_nested: bool = False  # in a loop, a branch or an inner `jit`
     follows_product: Product | None = None  # the nearest
     follows_elementwise: bool = False
-    may_follow_crop: bool = True  # no guess: it is false only where all the makers are in sight
 
 
 # While one device's share of a pool is lowered: the survey of the whole pool.
@@ -150,16 +147,11 @@ class Site:
         makers = upstream(self.values[0])
         all_makers = itertools.chain(makers, *map(upstream, self.values[1:]))
         product = next((op for op in all_makers if op.name in _PRODUCTS), None)
-        is_nested = program.is_nested()
-        outer = _whole.get() or Survey(is_nested, may_follow_crop=is_nested or self.is_exported)
-        is_cut_short = len(makers) == _tuning.MAX_OPERATIONS_SURVEYED
+        outer = _whole.get() or Survey(program.is_nested())
         return Survey(
             outer.is_nested,
             _describe(product) if product else outer.follows_product,
             _starts_elementwise(makers) or outer.follows_elementwise,
-            outer.may_follow_crop
-            or is_cut_short
-            or any(_MAY_CROP.fullmatch(op.name) for op in makers),
         )
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from jax.extend.mlir import passmanager
 from jax.sharding import AxisType
 from programs import assert_same, collectives, lowered_for, run, tied
@@ -150,6 +151,22 @@ def test_gradients_by_offsets_and_of_averages(platform):
 
     for pools, x in (maxima, planted()), (averages, tied(4, 16, 8, 3)):
         assert_same(as_on(platform, _steps(pools), x)(x), run(_steps(pools), x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int32])
+def test_a_crop_is_not_merged_into_the_padding(dtype):
+    def pools(x):
+        lowest = np.iinfo(dtype).min if dtype == np.int32 else -np.inf
+        return [
+            pool(lax.pad(x, dtype(fill), ((0, 0, 1), (-1, 0, 0))), window, 1, [(1, 0)], axes=1)[
+                0, 0
+            ]
+            for pool, fill in ((jaxpool.sum_pool, 0), (jaxpool.max_pool, lowest))
+            for window in (2, 40)
+        ]
+
+    x = np.array([[100] + [1] * 40], dtype)
+    assert as_on("rocm", pools, x)(x) == [1, 39, 1, 1]
 
 
 @pytest.mark.parametrize("ratio", [0, 2])

@@ -58,9 +58,11 @@ def test_scratch_is_a_result(programs, name):
     assert scratch_of(programs[name]) == {"unpool": 4 * elements, "sum": 2 * 4 * elements}
 
 
-def test_each_card_of_a_mesh_has_all_the_scratch_and_sends_none(programs):
+def test_each_card_of_a_mesh_has_its_share_of_the_scratch_and_sends_none(programs):
     text = programs["scratch on a mesh"]
-    assert scratch_of(text) == scratch_of(programs["scratch"])
+    assert scratch_of(text) == {
+        name: size // 4 for name, size in scratch_of(programs["scratch"]).items()
+    }
     assert "f32[2,64,64,8]" in text
     assert not re.search(r" (all-|collective-)[a-z-]+\(", text)
 

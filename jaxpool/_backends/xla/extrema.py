@@ -91,7 +91,7 @@ def extremum_offsets(
         # The values come apart, as a gradient may leave the offsets unused. See `selection.py`.
         y = extremum(x, geometry=geometry, minimum=minimum, activation=None, style=style)
         passes = [geometry] if reductions.takes_one_pass(geometry) else geometry.lines[::-1]
-        _, offsets = _winners_by_pairs(x, passes, minimum)
+        _, offsets = _shared_winners_by_pairs(x, tuple(passes), minimum)
     elif is_unrollable and geometry.taps <= reductions.most_slices(style):
         y, offsets = _winners_unrolled(x, geometry, minimum, style)
     else:
@@ -168,3 +168,7 @@ def _winners_by_pairs(
         x, offsets = reductions.reduce((x, offsets), fills, combine, geometry)
         offsets = functools.reduce(lax.sub, firsts, offsets)
     return x, offsets
+
+
+# Pools that are alike then lower it once between them.
+_shared_winners_by_pairs = jax.jit(_winners_by_pairs, static_argnums=(1, 2))

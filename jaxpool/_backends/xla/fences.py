@@ -5,7 +5,8 @@
 - On every platform, a crop before a pool is taken off its padding, which brings the cropped
   elements back.
 
-Both fences stop both faults, so the choice between them affects only speed.
+A selection and a call each stop both faults, so the choice between them affects only speed. Any
+operation that the simplifier keeps stops the second.
 """
 
 from typing import Any
@@ -29,6 +30,8 @@ def fenced(form: tracing.Rule, geometry: Geometry | None, style: Style, *operand
         style.may_undo_crop and _pads(geometry, x)
     ):
         return form(*operands)
+    if not (style.may_drop_nan or style.is_exported):  # on an accelerator, where this one fuses
+        return form(lax.clamp(x, x, x), *others)
     if not is_floating or style.is_exported or not _is_worth_fusing(x, geometry, style):
         return tracing.never_inlined(form)(*operands)
     results = form(_selected(x), *others)
