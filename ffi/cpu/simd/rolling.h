@@ -33,6 +33,7 @@ void load_marked(const Transfer& shared) {
   auto* to = static_cast<LaneOf<Bits>*>(transfer.to);
   for_each_vector<kLanesOf<Bits>>(
       transfer, [=](int64_t i, int64_t j, int64_t count) JAXPOOL_INLINE {
+        fetch_ahead(from + i);
         const Bits bits = load_some<Bits>(from + i, count), other_nan = ~Bits{} - 1;
         const Bits valid = bits < other_nan ? bits : other_nan;
         store_some(to + j, mask ? (load_some<Bits>(mask + i, count) == 0 ? ~Bits{} : valid) : valid,
