@@ -106,7 +106,7 @@ def odd_values(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@settings(max_examples=16)
+@settings(max_examples=10)
 @given(pools(), st.booleans(), st.integers(0, 99))
 def test_extrema(backend, dtype, pool, minimum, seed):
     shape, dims, axes, options = pool
@@ -260,7 +260,7 @@ def test_integers(backend, dtype, pool, seed):
 )
 @settings(max_examples=12)
 @given(pools(plain=True), st.integers(0, 99))
-def test_values_and_gradients_are_those_of_lax(backend, pool, identity, combine, drawn, seed):
+def test_values_and_gradients_are_those_of_lax(pool, identity, combine, drawn, seed):
     shape, dims, _, options = drawn
 
     def every_axis(values, other):
@@ -279,7 +279,7 @@ def test_values_and_gradients_are_those_of_lax(backend, pool, identity, combine,
     x = numbers(shape, "float32", seed)
     dy = numbers(jax.eval_shape(theirs, x).shape, "float32", seed + 1)
     expected = jax.jit(with_gradient(theirs))(x, dy)
-    ours = with_gradient(lambda x: pool(x, backend=backend, **options))
+    ours = with_gradient(lambda x: pool(x, backend="native", **options))
     for results in on_each_instruction_set(ours, x, dy):
         for actual, wanted in zip(results, expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)

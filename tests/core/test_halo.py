@@ -1,4 +1,7 @@
-"""Pooled axes that are split over the devices of an `Explicit` mesh."""
+"""Pooled axes that are split over the devices of an `Explicit` mesh.
+
+Halos are the same on every backend, so only the tests of edges run on more than the kernels.
+"""
 
 import re
 
@@ -20,7 +23,7 @@ ROWS = P(None, ("a", "b"))
 TILES = P(None, "a", "b")
 
 
-def compare(backend, calls, x, spec, types=(AxisType.Explicit,) * 2, tolerance=1e-6):
+def compare(calls, x, spec, types=(AxisType.Explicit,) * 2, tolerance=1e-6, backend="native"):
     """Holds the sharded results against those on one device, and returns the program."""
     function = every_call(backend, calls)
     expected = run(function, x)
@@ -55,13 +58,13 @@ def edge_rules(*args, **options):
 
 
 @pytest.mark.parametrize("spec", [ROWS, TILES], ids=["rows", "tiles"])
-def test_only_halos_are_exchanged(backend, spec):
+def test_only_halos_are_exchanged(spec):
     calls = {name: CALLS[name] for name in ("max", "min", "avg", "adaptive_max")}
-    executable = compare(backend, calls, tied(2, 16, 8, 3), spec)
+    executable = compare(calls, tied(2, 16, 8, 3), spec)
     assert collectives(executable) == {"collective-permute"}
 
 
-def test_a_volume_never_sits_on_one_device(backend):
+def test_a_volume_never_sits_on_one_device():
     def pool_and_unpool(x, backend):
         values, indices = jaxpool.max_pool(x, 3, 2, "SAME", return_indices=True, backend=backend)
         return jaxpool.max_unpool(values, indices, x.shape[1:-1], backend=backend)
@@ -72,12 +75,12 @@ def test_a_volume_never_sits_on_one_device(backend):
         "avg": jaxpool.global_avg_pool,
     }
     x = tied(1, 64, 8, 8, 2)
-    assert largest_array(compare(backend, calls, x, ROWS)) < x.size / 2
+    assert largest_array(compare(calls, x, ROWS)) < x.size / 2
 
 
-def test_windows_within_a_shard_need_no_communication(backend):
+def test_windows_within_a_shard_need_no_communication():
     calls = edge_rules(2, 2) | {"adaptive_avg": CALLS["adaptive_avg"]}
-    assert not collectives(compare(backend, calls, tied(2, 16, 6, 3), ROWS))
+    assert not collectives(compare(calls, tied(2, 16, 6, 3), ROWS))
 
 
 @pytest.mark.parametrize(
@@ -96,53 +99,53 @@ def test_edges_follow_the_rules(backend, size, options):
     x = tied(2, size, 3)
     x[0] = -np.inf  # still beats the padding
     x[1, size // 2, 0] = np.nan
-    executable = compare(backend, edge_rules(**options), x, ROWS)
+    executable = compare(edge_rules(**options), x, ROWS, backend=backend)
     assert collectives(executable) == {"collective-permute"}
 
 
-def test_gradients_at_a_boundary_round_once(backend):
+def test_gradients_at_a_boundary_round_once():
     x = np.random.default_rng(0).normal(size=(2, 16, 8)).astype(jnp.bfloat16)
-    compare(backend, edge_rules(7, 1, "SAME"), x, ROWS, tolerance=0)
+    compare(edge_rules(7, 1, "SAME"), x, ROWS, tolerance=0)
 
 
 @pytest.mark.parametrize("spec", [ROWS, TILES], ids=["rows", "tiles"])
-def test_global_pooling_keeps_the_tie_rule_and_rounds_once(backend, spec):
+def test_global_pooling_keeps_the_tie_rule_and_rounds_once(spec):
     calls = {name: CALLS[name] for name in ("global_max", "global_avg")}
-    compare(backend, calls, tied(2, 8, 64, 3, dtype=jnp.bfloat16), spec, tolerance=0)
+    compare(calls, tied(2, 8, 64, 3, dtype=jnp.bfloat16), spec, tolerance=0)
 
 
-def test_unpooling_reaches_any_shard(backend):
+def test_unpooling_reaches_any_shard():
     indices = np.random.default_rng(0).integers(-8, 56, (2, 4, 4, 3))  # repeats, and strays
 
     def unpool(x, backend):
         return jaxpool.max_unpool(x, indices, (8, 6), backend=backend)
 
-    compare(backend, {"unpool": unpool}, tied(*indices.shape), TILES)
+    compare({"unpool": unpool}, tied(*indices.shape), TILES)
 
 
-def test_a_result_that_does_not_divide_is_gathered(backend):
+def test_a_result_that_does_not_divide_is_gathered():
     calls = edge_rules(3, 2) | {"unpool": CALLS["unpool"]}
-    assert "all-gather" in collectives(compare(backend, calls, tied(2, 12, 6, 3), ROWS))
+    assert "all-gather" in collectives(compare(calls, tied(2, 12, 6, 3), ROWS))
 
 
-def test_mesh_axes_in_another_order(backend):
-    compare(backend, {"unpool": CALLS["unpool"]}, tied(2, 8, 4, 3), P(None, ("b", "a")))
+def test_mesh_axes_in_another_order():
+    compare({"unpool": CALLS["unpool"]}, tied(2, 8, 4, 3), P(None, ("b", "a")))
 
 
-def test_a_halo_beside_an_auto_batch(backend):
+def test_a_halo_beside_an_auto_batch():
     types = AxisType.Auto, AxisType.Explicit
-    executable = compare(backend, edge_rules(3, 1, 1), tied(2, 8, 3), P("a", "b"), types)
+    executable = compare(edge_rules(3, 1, 1), tied(2, 8, 3), P("a", "b"), types)
     assert collectives(executable) == {"collective-permute"}
 
 
-def test_vmap_and_second_derivatives(backend):
+def test_vmap_and_second_derivatives():
     def curvature(x, backend):
         def loss(x):
             return (jaxpool.max_pool(x, (3,), 1, 1, backend=backend) ** 3).sum()
 
         return jax.vmap(jax.grad(loss))(x)
 
-    executable = compare(backend, {"curvature": curvature}, tied(2, 8, 3), P("a", "b"))
+    executable = compare({"curvature": curvature}, tied(2, 8, 3), P("a", "b"))
     assert collectives(executable) == {"collective-permute"}
 
 
@@ -164,4 +167,4 @@ def test_random_geometries(backend, data):
         (out - 1) * stride + (window - 1) * dilation + 1 - size - low + draw(1 - stride, stride - 1)
     )
     options = {"padding": [(low, high)], "dilation": dilation, "ceil_mode": bool(draw(0, 1))}
-    compare(backend, edge_rules(window, stride, **options), tied(2, size, 3), ROWS)
+    compare(edge_rules(window, stride, **options), tied(2, size, 3), ROWS, backend=backend)

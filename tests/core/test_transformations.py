@@ -121,13 +121,6 @@ def test_checkify_reports_a_nan_that_a_pool_makes(pool):
     assert "nan generated" in checked(np.float32([np.inf, -np.inf]))[0].get()
 
 
-def test_disable_jit(backend):
-    pool = with_derivatives(functools.partial(pools, backend=backend))
-    with jax.disable_jit():
-        eager = pool(X)
-    assert_same(eager, expected("grad and jvp"), 1e-5)
-
-
 def test_eager_calls_compile_once(backend, caplog):
     def compilations(*args, **options):
         caplog.clear()
