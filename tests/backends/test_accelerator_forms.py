@@ -119,7 +119,9 @@ def test_select_and_scatter_keeps_the_rules_for_ties_nan_and_padding(dtype):
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 def test_select_and_scatter_on_a_mesh(kind):
     def pools(x):
-        return [jaxpool.max_pool(x, 3, 2, 1), jaxpool.min_pool(x, 5, 1, "SAME")]
+        # Older releases fill the halos of like windows over one array with the same value.
+        alike = [pool(x, 5, 1, "SAME") for pool in (jaxpool.max_pool, jaxpool.min_pool)]
+        return [jaxpool.max_pool(x, 3, 2, 1), *alike]
 
     x = planted()
     expected = run(_steps(pools), x)
