@@ -30,8 +30,8 @@ def fenced(form: tracing.Rule, geometry: Geometry | None, style: Style, *operand
         style.may_undo_crop and _pads(geometry, x)
     ):
         return form(*operands)
-    if not (style.may_drop_nan or style.is_exported):  # on an accelerator, where this one fuses
-        return form(lax.clamp(x, x, x), *others)
+    if not (style.may_drop_nan or style.is_exported):
+        return form(_unchanged(x, style), *others)
     if not is_floating or style.is_exported or not _is_worth_fusing(x, geometry, style):
         return tracing.never_inlined(form)(*operands)
     results = form(_selected(x), *others)
@@ -52,6 +52,13 @@ def _is_worth_fusing(x: jax.Array, geometry: Geometry | None, style: Style) -> b
     if not style.on_cpu or (is_static(x.size) and x.size <= _tuning.MAX_TINY_ELEMENTS):
         return True
     return geometry is not None and reductions.should_unroll(x, geometry, style)
+
+
+def _unchanged(x: jax.Array, style: Style) -> jax.Array:
+    """`x`, by an operation that the simplifier keeps, and that an accelerator fuses into a pool."""
+    if x.dtype == jnp.bfloat16 and not style.on_tpu:  # a GPU would clamp a float32 copy
+        return lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
+    return lax.clamp(x, x, x)
 
 
 def _selected(x: jax.Array) -> jax.Array:
