@@ -164,7 +164,8 @@ class StatisticChecker {
     for_each_window(has_mask_, [&](int64_t i, std::vector<Tap> taps) {
       for (Tap& tap : taps) totals[i].add(tap.weight = has_weights ? tap.weight : 1);
       std::erase_if(taps, [](const Tap& tap) { return tap.weight == 0; });
-      for (const Tap& tap : taps) means[i].add(tap.weight * x[tap.x] / totals[i].value);
+      for (const Tap& tap : taps) means[i].add(tap.weight * x[tap.x]);
+      means[i].value /= totals[i].value, means[i].magnitude /= totals[i].value;
       for (const Tap& tap : taps) {
         const double distance = x[tap.x] - means[i].value;
         variances[i].add(tap.weight * distance * distance / totals[i].value);
