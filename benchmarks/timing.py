@@ -48,6 +48,8 @@ def race(
     """Each one's median time per call, in milliseconds."""
     calls = _GPU_QUEUE if jax.default_backend() == "gpu" else 1
     samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for contender in contenders.values():  # which may compile, or grow the heap
+        _sample(contender, 1)
     for _ in range(rounds):
         for name, contender in contenders.items():
             if _is_far_behind(samples[name], samples.values(), turn):
