@@ -52,7 +52,8 @@ def race(
         _sample(contender, 1)
     for _ in range(rounds):
         for name, contender in contenders.items():
-            if _is_far_behind(samples[name], samples.values(), turn):
+            # Of two, the ratio is the figure itself.
+            if len(samples) > 2 and _is_far_behind(samples[name], samples.values(), turn):
                 continue
             time.sleep(_REST * turn)
             # The first call wins back its caches, which is little of a very long one's time.
