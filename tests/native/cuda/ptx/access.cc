@@ -76,7 +76,6 @@ void Spaces::execute(Warp& warp, const Instruction& in, Mask mask) {
 // An element that nothing needs is held to its bounds, but is not read.
 void Spaces::load(Warp& warp, const Instruction& in, Mask mask) {
   const Register addresses = warp.resolve(in.address, mask, in.bytes());
-  if (in.needed_results) count(in.space, false, addresses, mask, in.bytes());
   const Clock& now = clock(in.space);
   const auto read = [&](int lane, auto use) {
     const int thread = warp.first_thread + lane;
