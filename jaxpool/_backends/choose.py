@@ -43,7 +43,7 @@ def require(function: str, backend: str, obstacle: str | None) -> None:
 def choose(backend: str, site: Site, can_fuse: bool) -> Choice:
     """`can_fuse` says that the primitive has an XLA form which fuses with its neighbours."""
     if backend == "xla":
-        return _xla(site, "it was asked for", not (can_fuse and _joins_library_fusion(site)))
+        return _xla(site, "it was asked for", not (can_fuse and _suits_library_fusion(site)))
     if backend == "auto":
         return _automatic(site, can_fuse)
     platforms = ", ".join(site.platforms)
@@ -107,7 +107,7 @@ def _on_cpu(site: Site, geometry: Geometry, can_fuse: bool) -> Choice | None:
     if site.is_global_gradient:
         reason = "it only repeats values, which XLA need not write to memory"
         return _xla(site, reason) if site.is_result_used else None
-    if _joins_library_fusion(site):
+    if _suits_library_fusion(site) and _has_layer_to_fuse(site, geometry):
         reason = "XLA fuses it with the convolutions or matrix products around it"
         return _xla(site, reason, may_unroll=False)
     choice = _xla(site, "XLA fuses it with the elementwise operations before it")
@@ -117,16 +117,20 @@ def _on_cpu(site: Site, geometry: Geometry, can_fuse: bool) -> Choice | None:
     return choice if fuses and site.survey.follows_elementwise else None
 
 
-def _joins_library_fusion(site: Site) -> bool:
+def _suits_library_fusion(site: Site) -> bool:
     """A plain `reduce_window` lets XLA's CPU library fuse the whole layers on both sides of it."""
     if mlir.NEEDS_FENCES or site.platforms != ("cpu",) or not (geometry := site.geometry):
         return False
+    return (
+        site.results[0].dtype.name in ("float32", "float64")
+        and is_static(*site.results[0].shape, geometry.in_pixels)
+        and (geometry.is_global or all(axis.tiles for axis in geometry.axes))
+    )
+
+
+def _has_layer_to_fuse(site: Site, geometry: Geometry) -> bool:
     product = site.survey.follows_product or site.next_convolution
-    if not product or site.results[0].dtype.name not in ("float32", "float64"):
-        return False
-    if not is_static(*site.results[0].shape, geometry.in_pixels, product.weights):
-        return False
-    if not (geometry.is_global or all(axis.tiles for axis in geometry.axes)):
+    if not product or not is_static(product.weights):
         return False
     # A fused convolution reads all its weights for each few pixels, so heavy ones are better apart.
     return product.spatial_axes in (0, 2) and product.weights <= _elements(site, geometry)
