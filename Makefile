@@ -88,7 +88,7 @@ $(VENV)/installed: $(NATIVE_SOURCES) $(VENV)/cuda-$(WITH_CUDA)
 ifeq ($(WITH_CUDA),OFF)
 	@echo "== Leaving out the CUDA kernels ($(CUDA_REASON)). JAXPOOL_CUDA=ON builds them."
 else
-	@echo "== Compiling the CUDA kernels too ($(CUDA_REASON)). That needs nvcc, and about four minutes"
+	@echo "== Compiling the CUDA kernels too ($(CUDA_REASON)). That needs nvcc, and about three minutes"
 	@echo "   of one core for each GPU generation. JAXPOOL_CUDA=OFF leaves them out."
 endif
 	$(INSTALL) . --no-deps --verbose
