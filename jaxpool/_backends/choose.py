@@ -107,7 +107,7 @@ def _on_cpu(site: Site, geometry: Geometry, can_fuse: bool) -> Choice | None:
     if site.is_global_gradient:
         reason = "it only repeats values, which XLA need not write to memory"
         return _xla(site, reason) if site.is_result_used else None
-    if _suits_library_fusion(site) and _has_layer_to_fuse(site, geometry):
+    if _suits_library_fusion(site) and _has_layer_to_fuse(site):
         reason = "XLA fuses it with the convolutions or matrix products around it"
         return _xla(site, reason, may_unroll=False)
     choice = _xla(site, "XLA fuses it with the elementwise operations before it")
@@ -128,12 +128,9 @@ def _suits_library_fusion(site: Site) -> bool:
     )
 
 
-def _has_layer_to_fuse(site: Site, geometry: Geometry) -> bool:
+def _has_layer_to_fuse(site: Site) -> bool:
     product = site.survey.follows_product or site.next_convolution
-    if not product or not is_static(product.weights):
-        return False
-    # A fused convolution reads all its weights for each few pixels, so heavy ones are better apart.
-    return product.spatial_axes in (0, 2) and product.weights <= _elements(site, geometry)
+    return product is not None and product.spatial_axes in (0, 2)
 
 
 def _on_cuda(site: Site, geometry: Geometry, can_fuse: bool) -> Choice | None:

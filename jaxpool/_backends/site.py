@@ -5,7 +5,6 @@ import contextvars
 import dataclasses
 import functools
 import itertools
-import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -28,7 +27,6 @@ class Product(NamedTuple):
     """A convolution or a matrix product."""
 
     spatial_axes: int  # 0 for a matrix product
-    weights: int  # how many
     element_type: str = ""  # such as "f32"
 
 
@@ -115,8 +113,7 @@ class Site:
         """One that takes the result directly."""
         for equation in program.consumers(self.values[0]):
             if equation.primitive.name == "conv_general_dilated":
-                weights = equation.invars[1].aval
-                return Product(weights.ndim - 2, weights.size)
+                return Product(equation.invars[1].aval.ndim - 2)
         return None
 
     @property
@@ -158,7 +155,7 @@ class Site:
 def _describe(product: program.Operation) -> Product:
     weights = product.operand_shapes[1]
     spatial_axes = len(weights) - 2 if product.name == "stablehlo.convolution" else 0
-    return Product(spatial_axes, math.prod(weights), product.element_type)
+    return Product(spatial_axes, product.element_type)
 
 
 def _starts_elementwise(makers: Sequence[program.Operation]) -> bool:
