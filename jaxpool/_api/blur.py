@@ -88,8 +88,9 @@ def _binomial(taps: int) -> tuple[float, ...]:
 
 
 @eager.pooling
-def _blur(check: Arguments, x: jax.Array, windows: tuple[Any, ...], backend: str) -> eager.Compiled:
-    check = StatisticArguments(check.function)
+def _blur(
+    check: StatisticArguments, x: jax.Array, windows: tuple[Any, ...], backend: str
+) -> eager.Compiled:
     geometry = check.static_windows(check.array("inputs", x).shape, *windows)
     if any(axis.window > MAX_TAPS for axis in geometry.axes):
         check.reject("window_shape", windows[0], "at most 2^20 along each axis")

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._api.arguments import Arguments
+from jaxpool._api.statistic_arguments import StatisticArguments
 from jaxpool._core.entry import entry_point
 
 Compiled = Callable[..., Any]  # takes the inputs, their mask or None, and perhaps their weights
@@ -33,7 +34,7 @@ def remembered(read: Callable[..., _Read]) -> Callable[..., _Read]:
             return results[key]
         except KeyError:
             pass
-        result = read(Arguments(function), x, *arguments)
+        result = read(StatisticArguments(function), x, *arguments)
         if all(
             isinstance(leaf, int | float | str | range | np.number | enum.Enum)
             for leaf in jax.tree.leaves(arguments)

@@ -312,7 +312,7 @@ def sum_pool(
 
 @eager.pooling
 def _extremum(
-    check: Arguments,
+    check: StatisticArguments,
     x: jax.Array,
     windows: tuple[Any, ...],
     return_indices: bool,
@@ -320,7 +320,6 @@ def _extremum(
     activation: str | None,
     backend: str,
 ) -> eager.Compiled:
-    check = StatisticArguments(check.function)
     geometry = check.windows(check.array("inputs", x, ordered=True).shape, *windows)
     indices = check.return_indices(return_indices, geometry)
     return eager.compiled(
@@ -337,7 +336,7 @@ def _extremum(
 
 @eager.pooling
 def _sum(
-    check: Arguments,
+    check: StatisticArguments,
     x: jax.Array,
     windows: tuple[Any, ...],
     averaging: tuple[bool, float | None] | None,
@@ -346,7 +345,6 @@ def _sum(
     activation: str | None,
     backend: str,
 ) -> eager.Compiled:
-    check = StatisticArguments(check.function)
     divisor = averaging and _divisor(check, *averaging)
     read = check.windows if window_weights is None else check.static_windows
     geometry = read(check.array("inputs", x).shape, *windows)

@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpool._api import eager
-from jaxpool._api.arguments import Arguments, Padding, PaddingMode, Sizes
+from jaxpool._api.arguments import Padding, PaddingMode, Sizes
 from jaxpool._api.statistic_arguments import StatisticArguments, WindowWeights, plain
 from jaxpool._backends.choose import Backend
 from jaxpool._core.statistics import quantiles, variance
@@ -201,7 +201,7 @@ def quantile_pool(
 
 @eager.pooling
 def _variance(
-    check: Arguments,
+    check: StatisticArguments,
     x: jax.Array,
     windows: tuple[Any, ...],
     ddof: int,
@@ -209,7 +209,6 @@ def _variance(
     min_count: int | None,
     backend: str,
 ) -> eager.Compiled:
-    check = StatisticArguments(check.function)
     if jnp.iscomplexobj(x):
         check.reject("inputs", x.dtype, "real (add the variances of the two parts)", TypeError)
     geometry = check.static_windows(check.array("inputs", x).shape, *windows)
@@ -227,7 +226,7 @@ def _variance(
 
 @eager.pooling
 def _quantile(
-    check: Arguments,
+    check: StatisticArguments,
     x: jax.Array,
     windows: tuple[Any, ...],
     q: float,
@@ -235,7 +234,6 @@ def _quantile(
     min_count: int | None,
     backend: str,
 ) -> eager.Compiled:
-    check = StatisticArguments(check.function)
     geometry = check.static_windows(check.array("inputs", x, ordered=True).shape, *windows)
     check.check_rankable("window_shape", windows[0], geometry)
     method = check.choice("method", method, quantiles.METHODS)
