@@ -34,8 +34,8 @@ def fenced(form: tracing.Rule, geometry: Geometry | None, style: Style, *operand
         return form(_unchanged(x, style), *others)
     if not is_floating or style.is_exported or not _is_worth_fusing(x, geometry, style):
         return tracing.never_inlined(form)(*operands)
-    results = form(_selected(x), *others)
-    return jax.tree.map(_selected, results) if style.may_drop_nan else results
+    results = form(selected(x), *others)
+    return jax.tree.map(selected, results) if style.may_drop_nan else results
 
 
 def _pads(geometry: Geometry | None, x: jax.Array) -> bool:
@@ -61,6 +61,6 @@ def _unchanged(x: jax.Array, style: Style) -> jax.Array:
     return lax.clamp(x, x, x)
 
 
-def _selected(x: jax.Array) -> jax.Array:
+def selected(x: jax.Array) -> jax.Array:
     """`x`, by an operation that loops fuse, but that the library and the simplifier stop at."""
     return lax.select(x == x, x, -x) if jnp.issubdtype(x.dtype, jnp.floating) else x

@@ -16,7 +16,7 @@ from jax import lax
 from jax.core import max_dim
 
 from jaxpool import _tuning
-from jaxpool._backends.xla.reductions import shifted
+from jaxpool._backends.xla.reductions import shifted, spaced
 from jaxpool._geometry import Axis, Geometry, Size, TapWeights, Weights
 
 State: TypeAlias = tuple[jax.Array, ...]
@@ -35,8 +35,7 @@ def fold(state: State, merge: Merge, geometry: Geometry, weights: Weights) -> St
 def fold_back(state: State, merge: Merge, geometry: Geometry, weights: Weights) -> State:
     """For each element, the merged states of the windows that hold it."""
     for (dim, axis), own in zip(geometry.by_dim[::-1], _each(weights, geometry)[::-1], strict=True):
-        spacing = [(0, 0, axis.stride - 1 if d == dim else 0) for d in range(state[0].ndim)]
-        state = tuple(lax.pad(x, np.zeros((), x.dtype), spacing) for x in state)
+        state = tuple(spaced(x, Geometry((dim,), (axis,))) for x in state)
         mirrored = dataclasses.replace(axis, out=max_dim(axis.end, 0), stride=1)
         state = _shifted(state, dim, axis.extent - 1 - axis.pad_low, mirrored.span)
         state = _shifted(

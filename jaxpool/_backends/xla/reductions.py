@@ -171,6 +171,13 @@ def shifted(x: jax.Array, fill: Any, dim: int, by: Size, size: Size) -> jax.Arra
     return lax.pad(x, fill, [(by, high, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)])
 
 
+def spaced(dy: jax.Array, geometry: Geometry) -> jax.Array:
+    """With zeros between the cotangents, so that they lie a stride apart."""
+    gaps = {dim: axis.stride - 1 for dim, axis in geometry.by_dim if axis.stride != 1}
+    spacing = [(0, 0, gaps.get(dim, 0)) for dim in range(dy.ndim)]
+    return lax.pad(dy, np.zeros((), dy.dtype), spacing) if gaps else dy
+
+
 def without_crop(x: jax.Array, dim: int, axis: Axis) -> tuple[jax.Array, Axis]:
     if not is_static(*axis.fields):
         return x, axis

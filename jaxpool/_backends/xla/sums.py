@@ -94,7 +94,7 @@ def spread(dy: jax.Array, *, geometry: Geometry, divisor: Divisor, style: Style)
     is_one_sum = style.on_tpu or all(axis.stride == 1 for axis in geometry.axes)
     mirrored = tuple(filter(None, map(_mirrored, geometry.axes)))
     if is_one_sum and len(mirrored) == len(geometry.axes) and not geometry.is_global:
-        spaced = _spaced(dx, geometry)
+        spaced = reductions.spaced(dx, geometry)
         return _add_up(spaced, Geometry(geometry.dims, mirrored), style).astype(dy.dtype)
     for dim, axis in reversed(geometry.by_dim):
         dx = _spread_axis(dx, dim, axis, style)
@@ -111,13 +111,6 @@ def _mirrored(axis: Axis) -> Axis | None:
     return mirrored if is_static(*axis.fields) or reductions.slides(mirrored) else None
 
 
-def _spaced(dy: jax.Array, geometry: Geometry) -> jax.Array:
-    """With zeros between the cotangents, so that they lie a stride apart."""
-    gaps = {dim: axis.stride - 1 for dim, axis in geometry.by_dim if axis.stride != 1}
-    spacing = [(0, 0, gaps.get(dim, 0)) for dim in range(dy.ndim)]
-    return lax.pad(dy, np.zeros((), dy.dtype), spacing) if gaps else dy
-
-
 def _spread_axis(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.Array:
     zero = np.zeros((), dy.dtype)
     if axis.is_global:
@@ -128,7 +121,9 @@ def _spread_axis(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.Array
     is_brief = is_static(owners.longest) and owners.longest <= _tuning.MAX_GATHERED_WINDOWS
     if is_brief or not (mirrored := _mirrored(axis)):
         return reductions.reduce_runs(dy, zero, lax.add, dim, owners)
-    return _add_up(_spaced(dy, Geometry((dim,), (axis,))), Geometry((dim,), (mirrored,)), style)
+    return _add_up(
+        reductions.spaced(dy, Geometry((dim,), (axis,))), Geometry((dim,), (mirrored,)), style
+    )
 
 
 def _spread_by_phase(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.Array:

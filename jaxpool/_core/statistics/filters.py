@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxpool import _tuning
+from jaxpool._backends.xla.fences import selected
 from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._core.sharding import placement
 from jaxpool._core.statistics import quantiles, weighted
@@ -111,9 +112,6 @@ def _in_scipys_order(padded: jax.Array, line: Line, size: Any) -> jax.Array:
     def tap(number: Any) -> jax.Array:
         return lax.dynamic_slice_in_dim(padded, number, size, line.dim)
 
-    def rounded(x: jax.Array) -> jax.Array:  # by itself: XLA would fuse it with an addition
-        return lax.select(x == x, x, -x)
-
     if not line.weights:
         total = lax.fori_loop(1, line.size, lambda number, total: total + tap(number), tap(0))
         return total / jnp.maximum(line.size, -jnp.abs(total))  # or XLA takes a reciprocal
@@ -121,9 +119,10 @@ def _in_scipys_order(padded: jax.Array, line: Line, size: Any) -> jax.Array:
 
     def add_pair(number: jax.Array, total: jax.Array) -> jax.Array:
         pair = tap(number) + sign * tap(line.size - 1 - number)
-        return total + rounded(pair * jnp.asarray(line.weights)[number])
+        return total + selected(pair * jnp.asarray(line.weights)[number])
 
-    middle = rounded(tap(line.before) * line.weights[line.before])
+    # Each product is selected so that it rounds by itself: XLA would fuse it with an addition.
+    middle = selected(tap(line.before) * line.weights[line.before])
     return lax.fori_loop(0, line.before, add_pair, middle)
 
 
