@@ -19,34 +19,11 @@ namespace jaxpool {
 namespace ffi = xla::ffi;
 
 inline DType dtype_of(ffi::DataType type) {
-  switch (type) {
-    case ffi::DataType::F64:
-      return DType::kF64;
-    case ffi::DataType::F32:
-      return DType::kF32;
-    case ffi::DataType::BF16:
-      return DType::kBF16;
-    case ffi::DataType::F16:
-      return DType::kF16;
-    case ffi::DataType::F8E4M3FN:
-      return DType::kF8E4M3FN;
-    case ffi::DataType::F8E5M2:
-      return DType::kF8E5M2;
-    case ffi::DataType::S8:
-      return DType::kI8;
-    case ffi::DataType::U8:
-      return DType::kU8;
-    case ffi::DataType::S32:
-      return DType::kI32;
-    case ffi::DataType::S16:
-      return DType::kI16;
-    case ffi::DataType::U16:
-      return DType::kU16;
-    case ffi::DataType::U32:
-      return DType::kU32;
-    default:
-      return DType::kOther;
-  }
+  using enum ffi::DataType;
+  static constexpr ffi::DataType kByDType[] = {F64, F32, BF16, F16, F8E4M3FN, F8E5M2,
+                                               S8,  U8,  S32,  S16, U16,      U32};
+  static_assert(std::size(kByDType) == size_t(DType::kOther));
+  return DType(std::ranges::find(kByDType, type) - kByDType);
 }
 
 inline Buffer buffer_of(const ffi::AnyBuffer& buffer) {

@@ -1,6 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/*.cc plan/*.cc runtime/*.cc)
-add_library(jaxpool_cpu STATIC dispatch.cc instruction_sets.cc region_dispatch.cc
-            statistic_dispatch.cc ${sources})
+add_library(jaxpool_cpu STATIC dispatch.cc instruction_sets.cc ${sources})
 target_link_libraries(jaxpool_cpu PUBLIC jaxpool_common)
 
 # The vector code, once for each instruction set. Contraction would make their sums differ.

@@ -5,6 +5,8 @@
 
 #include "cpu/instruction_sets.h"
 #include "cpu/ops/jobs.h"
+#include "cpu/ops/region_job.h"
+#include "cpu/ops/statistics/statistic_job.h"
 #include "cpu/runtime/huge_pages.h"
 #include "cpu/runtime/scratch.h"
 #include "cpu/runtime/subnormals.h"
@@ -41,38 +43,74 @@ CachedJob& cached_job(const Problem& problem, const InstructionSet& isa) {
   return cache.front();
 }
 
+// Only windows take long enough to plan for their plans to be kept.
+const Plan& planned(const Problem& problem, Machine machine) {
+  return cached_plan(problem, machine, forced);
+}
+RegionPlan planned(const RegionProblem& problem, Machine machine) { return {problem, machine}; }
+StatisticPlan planned(const StatisticProblem& problem, Machine machine) {
+  return {problem, machine};
+}
+
+void prepare_results(const Problem& problem) {
+  ask_for_huge_pages(problem.result, int64_t(array_bytes(problem).second));
+  if (!problem.algebra().finds_offsets()) return;
+  ask_for_huge_pages(problem.offsets, problem.result_elements() * size_of(problem.offset_dtype));
+}
+
+void prepare_results(const RegionProblem& problem) {
+  const int64_t count = problem.result_elements();
+  ask_for_huge_pages(problem.is_backward() ? problem.levels[0].data : problem.y,
+                     count * size_of(problem.dtype));
+  if (algebra(problem.op).finds_offsets()) ask_for_huge_pages(problem.indices, count * 4);
+}
+
+void prepare_results(const StatisticProblem& problem) {
+  for (int i = 0; i < problem.result_count >> problem.finds_taps; ++i) {
+    ask_for_huge_pages(problem.results[i], problem.result_elements() * size_of(problem.dtype));
+  }
+}
+
 }  // namespace
 
 void force(const Forcing& forcing) { forced = forcing; }
 
-std::pair<std::string, int64_t> summarize(const Problem& problem, Machine machine) {
-  if (problem.result_elements() == 0) return {"nothing to compute", 0};
-  const Plan planned = plan(problem, narrowed_to_channels(problem, machine), forced);
-  return {to_string(planned, problem), planned.scratch_bytes};
+template <class AnyProblem>
+std::pair<std::string, int64_t> Dispatcher<AnyProblem>::summarize(Machine machine) const {
+  if (problem_.result_elements() == 0) return {"nothing to compute", 0};
+  if constexpr (kOnWindows) machine = narrowed_to_channels(problem_, machine);
+  const auto& plan = planned(problem_, machine);
+  return {to_string(plan, problem_), plan.scratch_bytes};
 }
 
-bool run_if_small(const Problem& problem, const InstructionSet& isa) {
-  if (problem.result_elements() == 0) return true;
-  if (useful_threads(problem) > 1) return false;
-  const ExactSubnormals exact;
-  CachedJob& cached = cached_job(problem, suited(problem, isa));
-  auto worker = std::move(cached.worker);  // one that throws is not kept
-  for (int64_t task = 0; task < cached.job->task_count(); ++task) worker->run(task);
-  cached.worker = std::move(worker);
-  trim_scratch();
-  return true;
-}
-
-void run(const Problem& problem, const InstructionSet& widest, const Threads& threads, Done done) {
-  const int64_t results = problem.result_elements();
-  if (results == 0) return done(nullptr);
-  ask_for_huge_pages(problem.result, int64_t(array_bytes(problem).second));
-  if (problem.algebra().finds_offsets()) {
-    ask_for_huge_pages(problem.offsets, results * size_of(problem.offset_dtype));
+template <class AnyProblem>
+bool Dispatcher<AnyProblem>::run_if_small(const InstructionSet& isa) const {
+  if (problem_.result_elements() == 0) return true;
+  if constexpr (kOnWindows) {
+    if (useful_threads(problem_) > 1) return false;
+    const ExactSubnormals exact;
+    CachedJob& cached = cached_job(problem_, suited(problem_, isa));
+    auto worker = std::move(cached.worker);  // one that throws is not kept
+    for (int64_t task = 0; task < cached.job->task_count(); ++task) worker->run(task);
+    cached.worker = std::move(worker);
+    trim_scratch();
   }
-  const InstructionSet& isa = suited(problem, widest);
-  const Plan& planned = cached_plan(problem, isa.machine, forced);
-  parallel_for(make_job(planned, problem, isa), planned.max_threads, threads, std::move(done));
+  return kOnWindows;
 }
+
+template <class AnyProblem>
+void Dispatcher<AnyProblem>::run(const InstructionSet& widest, const Threads& threads,
+                                 Done done) const {
+  if (problem_.result_elements() == 0) return done(nullptr);
+  prepare_results(problem_);
+  const InstructionSet* isa = &widest;
+  if constexpr (kOnWindows) isa = &suited(problem_, widest);
+  const auto& plan = planned(problem_, isa->machine);
+  parallel_for(make_job(plan, problem_, *isa), plan.max_threads, threads, std::move(done));
+}
+
+template class Dispatcher<Problem>;
+template class Dispatcher<RegionProblem>;
+template class Dispatcher<StatisticProblem>;
 
 }  // namespace jaxpool::cpu

@@ -1,4 +1,4 @@
-// Plans a call and runs the plan. Each family overloads these functions.
+// Plans a call and runs the plan. All families of operations take the same steps.
 #pragma once
 
 #include <string>
@@ -6,6 +6,7 @@
 
 #include "common/problem.h"
 #include "common/regions.h"
+#include "common/statistics.h"
 #include "cpu/kernels.h"
 #include "cpu/plan/forcing.h"
 #include "cpu/runtime/parallel_for.h"
@@ -15,18 +16,24 @@ namespace jaxpool::cpu {
 // Holds for all calls on windows from now on. Only for tests and benchmarks, while no call runs.
 void force(const Forcing& forcing);
 
-// The plan in words, and the scratch of one thread in bytes.
-std::pair<std::string, int64_t> summarize(const Problem& problem, Machine machine);
+// For a Problem, a RegionProblem or a StatisticProblem.
+template <class AnyProblem>
+class Dispatcher {
+ public:
+  explicit Dispatcher(const AnyProblem& problem) : problem_(problem) {}
 
-// Does the whole call if it is too small to share, and says whether it was. May throw.
-bool run_if_small(const Problem& problem, const InstructionSet& isa);
+  // The plan in words, and the scratch of one thread in bytes.
+  std::pair<std::string, int64_t> summarize(Machine machine) const;
 
-// See parallel_for.
-void run(const Problem& problem, const InstructionSet& isa, const Threads& threads, Done done);
+  // Does the whole call if it is too small to share, and says whether it was. May throw.
+  bool run_if_small(const InstructionSet& isa) const;
 
-std::pair<std::string, int64_t> summarize(const RegionProblem& problem, Machine machine);
-bool run_if_small(const RegionProblem& problem, const InstructionSet& isa);
-void run(const RegionProblem& problem, const InstructionSet& isa, const Threads& threads,
-         Done done);
+  // See parallel_for.
+  void run(const InstructionSet& isa, const Threads& threads, Done done) const;
+
+ private:
+  static constexpr bool kOnWindows = std::is_same_v<AnyProblem, Problem>;
+  const AnyProblem& problem_;
+};
 
 }  // namespace jaxpool::cpu

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "cpu/plan/plan.h"
-#include "cpu/statistic_kernels.h"
 
 namespace jaxpool::cpu {
 
 // clang-format off
-namespace baseline { extern const InstructionSet kKernels; extern const StatisticKernels kStatisticKernels; }
-namespace avx2 { extern const InstructionSet kKernels; extern const StatisticKernels kStatisticKernels; }
-namespace avx512 { extern const InstructionSet kKernels; extern const StatisticKernels kStatisticKernels; }
+namespace baseline { extern const InstructionSet kKernels; }
+namespace avx2 { extern const InstructionSet kKernels; }
+namespace avx512 { extern const InstructionSet kKernels; }
 // clang-format on
 
 std::vector<const InstructionSet*> instruction_sets() {
@@ -25,14 +24,6 @@ std::vector<const InstructionSet*> instruction_sets() {
   }
 #endif
   return sets;
-}
-
-const StatisticKernels& statistic_kernels([[maybe_unused]] const InstructionSet& isa) {
-#ifdef __x86_64__
-  if (&isa == &avx2::kKernels) return avx2::kStatisticKernels;
-  if (&isa == &avx512::kKernels) return avx512::kStatisticKernels;
-#endif
-  return baseline::kStatisticKernels;
 }
 
 const InstructionSet& suited(const Problem& problem, const InstructionSet& widest) {

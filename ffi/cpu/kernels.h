@@ -199,8 +199,9 @@ struct WaitingTerms {
   uint32_t miss;  // the position of an empty slot, and of terms to drop
 };
 
-// These kernels take minutes to compile, so they see nothing of loads and stores.
+// These kernels take minutes to compile, so they see nothing of loads, stores and statistics.
 struct TransformKernels;
+struct StatisticKernels;
 
 struct InstructionSet {
   const char* name;
@@ -216,6 +217,7 @@ struct InstructionSet {
                         int64_t count, Terms ready, Prefetcher&);
   RegionKernel (*region_kernel)(RegionOp, DType);
   const TransformKernels& transforms;
+  const StatisticKernels& statistics;
 };
 
 }  // namespace jaxpool::cpu

@@ -11,7 +11,6 @@
 #include "common/transform_family.h"
 #include "cpu/dispatch.h"
 #include "cpu/instruction_sets.h"
-#include "cpu/statistic_dispatch.h"
 
 // A future costs a tiny call a tenth of its time, so a handler returns one only if it has to.
 using Outcome = std::variant<xla::ffi::Error, xla::ffi::Future>;
@@ -39,12 +38,12 @@ struct Platform {
   static constexpr ffi::Traits traits(auto) { return {}; }
 
   static Outcome run(ffi::ThreadPool pool, const auto& problem) {
-    if (run_if_small(problem, *chosen)) return ffi::Error::Success();
+    if (Dispatcher(problem).run_if_small(*chosen)) return ffi::Error::Success();
     ffi::Promise promise;
     ffi::Future future(promise);
     const Threads threads{pool.num_threads(), [&](auto task) { pool.Schedule(std::move(task)); }};
-    cpu::run(
-        problem, *chosen, threads, [promise, op = problem.op](std::exception_ptr error) mutable {
+    Dispatcher(problem).run(
+        *chosen, threads, [promise, op = problem.op](std::exception_ptr error) mutable {
           error ? promise.SetError(error_of(operation(op).target, error)) : promise.SetAvailable();
         });
     return future;
@@ -60,7 +59,7 @@ PlanSummary summarize_call(const std::string& target, const ArrayTypes& operands
   const Machine machine = vector_bytes ? Machine{vector_bytes} : chosen.load()->machine;
   return plan_call<TransformFamily, RegionFamily, StatisticFamily>(
       target, operands, results, attributes,
-      [&](const auto& problem) { return summarize(problem, machine); });
+      [&](const auto& problem) { return Dispatcher(problem).summarize(machine); });
 }
 
 std::vector<std::string> names() {

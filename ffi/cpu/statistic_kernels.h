@@ -92,7 +92,4 @@ struct StatisticKernels {
   const RankKernels& (*ranks)(DType);
 };
 
-struct InstructionSet;
-const StatisticKernels& statistic_kernels(const InstructionSet& isa);
-
 }  // namespace jaxpool::cpu

@@ -6,7 +6,6 @@
 #include "cpu/ops/jobs.h"
 #include "cpu/ops/statistics/statistic_job.h"
 #include "cpu/runtime/scratch.h"
-#include "cpu/statistic_dispatch.h"
 #include "overlap.h"
 #include "reference.h"
 #include "regions.h"
@@ -34,8 +33,9 @@ void run_on(int count, auto start) {
 
 auto on_threads(const cpu::InstructionSet& isa, int count) {
   return [&isa, count](const auto& problem) {
-    if (count == 0 && cpu::run_if_small(problem, isa)) return;
-    run_on(count, [&](auto threads, auto done) { cpu::run(problem, isa, threads, done); });
+    const cpu::Dispatcher dispatcher(problem);
+    if (count == 0 && dispatcher.run_if_small(isa)) return;
+    run_on(count, [&](auto threads, auto done) { dispatcher.run(isa, threads, done); });
   };
 }
 
@@ -126,8 +126,6 @@ int main(int argc, char** argv) {
     region_groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5)});
     transforming.insert(transforming.end(), {on_threads(*isa, 0), forced_at_random(*isa, seed)});
     groups.push_back({on_threads(*isa, 0), on_threads(*isa, 5), as_planned(*isa)});
-  }
-  for (const cpu::InstructionSet* isa : cpu::instruction_sets()) {
     statistics.insert(statistics.end(), {on_threads(*isa, 2), in_small_tiles(*isa)});
   }
   test::check_statistics(cases / 8, seed, statistics);

@@ -82,6 +82,46 @@ inline void run_loops(TransferKernel kernel, Transfer transfer,
   }
 }
 
+// One of a call's arrays, with the margins around it and the entries that go with it.
+struct PaddedArray {
+  explicit PaddedArray(const Dims& shape = {}) : shape(shape), pitches(pitches_of(shape)) {}
+
+  // Runs a kernel over a section. Each side is a buffer with these pitches, which starts at the
+  // section's corner, or if they are null is laid out as the array.
+  void run(TransferKernel kernel, Transfer transfer, const Section& section, const Dims* from,
+           const Dims* to) const {
+    const bool has_entries = transfer.entries != Entries::kNone || transfer.prologue;
+    const int64_t sharing = has_entries ? images_per_entry : 1;
+    const auto next = [&](int dim, int64_t at, int64_t stop) {
+      if (dim == 0 && sharing > 1) stop = lesser(stop, (at / sharing + 1) * sharing);
+      return stretch_at(margins[dim], shape[dim], at, stop);
+    };
+    Patch patch;
+    for_each_patch(section, patch, next, [&](const Patch& along) {
+      Transfer::Loop loops[kDims];
+      transfer.first = {};
+      for (int dim = 0; dim < kDims; ++dim) {
+        const auto [position, count, element, step] = along[dim];
+        const int64_t rank = position - section.first[dim];
+        const int64_t entry_pitch = has_entries ? entry_pitches[dim] : 0;
+        const bool is_shared = dim == 0 && sharing > 1;
+        transfer.first =
+            transfer.first + Places{from ? rank * (*from)[dim] : element * pitches[dim],
+                                    to ? rank * (*to)[dim] : element * pitches[dim],
+                                    (is_shared ? element / sharing : element) * entry_pitch};
+        loops[dim] = {count,
+                      {from ? (*from)[dim] : step * pitches[dim],
+                       to ? (*to)[dim] : step * pitches[dim], is_shared ? 0 : step * entry_pitch}};
+      }
+      run_loops(kernel, transfer, loops);
+    });
+  }
+
+  Dims shape, pitches, entry_pitches = {};
+  Margins margins[kDims];
+  int64_t images_per_entry = 1;
+};
+
 // One term after another, since those along an edge all go to one place.
 template <class Number>
 void add(const Transfer& transfer) {

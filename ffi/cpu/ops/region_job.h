@@ -65,9 +65,13 @@ class RegionJob : public Job {
   void with_axis(const Box& box, int which, Use use) const;
 };
 
-std::unique_ptr<Job> make_forward_job(const RegionPlan&, const RegionProblem&,
-                                      const InstructionSet&);
-std::unique_ptr<Job> make_backward_job(const RegionPlan&, const RegionProblem&,
-                                       const InstructionSet&);
+using RegionJobMaker = std::unique_ptr<Job>(const RegionPlan&, const RegionProblem&,
+                                            const InstructionSet&);
+RegionJobMaker make_forward_job, make_backward_job;
+
+inline std::unique_ptr<Job> make_job(const RegionPlan& plan, const RegionProblem& problem,
+                                     const InstructionSet& isa) {
+  return (problem.is_backward() ? make_backward_job : make_forward_job)(plan, problem, isa);
+}
 
 }  // namespace jaxpool::cpu

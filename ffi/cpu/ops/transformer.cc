@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cpu/ops/patches.h"
-
 namespace jaxpool::cpu {
 namespace {
 
@@ -28,9 +26,8 @@ uint64_t neutral_bits(const Problem& problem) {
 }  // namespace
 
 Transformer::End::End(const Transform& transform, const Dims& padded_shape)
-    : shape(without_margins(padded_shape, transform)),
-      pitches(pitches_of(shape)),
-      images_per_entry(transform.images_per_entry) {
+    : PaddedArray(without_margins(padded_shape, transform)) {
+  images_per_entry = transform.images_per_entry;
   std::ranges::copy(transform.margins, margins + 1);
   Dims entries = shape;
   if (!transform.has_entry_per_channel) entries[kChannel] = 1;
@@ -73,37 +70,6 @@ Transformer::Transformer(const Problem& call, const Problem& planned, const Inst
   if (call.load && call.algebra().follows_offsets()) {
     offset_copier_ = kernels.conversion(call.offset_dtype, call.offset_dtype);
   }
-}
-
-// Runs a kernel over a section. Each side is a buffer with these pitches, which starts at the
-// section's corner, or if they are null is laid out as the call's array.
-void Transformer::End::run(TransferKernel kernel, Transfer transfer, const Section& section,
-                           const Dims* from, const Dims* to) const {
-  const bool has_entries = transfer.entries != Entries::kNone || transfer.prologue;
-  const int64_t sharing = has_entries ? images_per_entry : 1;
-  const auto next = [&](int dim, int64_t at, int64_t stop) {
-    if (dim == 0 && sharing > 1) stop = lesser(stop, (at / sharing + 1) * sharing);
-    return stretch_at(margins[dim], shape[dim], at, stop);
-  };
-  Patch patch;
-  for_each_patch(section, patch, next, [&](const Patch& along) {
-    Transfer::Loop loops[kDims];
-    transfer.first = {};
-    for (int dim = 0; dim < kDims; ++dim) {
-      const auto [position, count, element, step] = along[dim];
-      const int64_t rank = position - section.first[dim];
-      const int64_t entry_pitch = has_entries ? entry_pitches[dim] : 0;
-      const bool is_shared = dim == 0 && sharing > 1;
-      transfer.first =
-          transfer.first + Places{from ? rank * (*from)[dim] : element * pitches[dim],
-                                  to ? rank * (*to)[dim] : element * pitches[dim],
-                                  (is_shared ? element / sharing : element) * entry_pitch};
-      loops[dim] = {count,
-                    {from ? (*from)[dim] : step * pitches[dim],
-                     to ? (*to)[dim] : step * pitches[dim], is_shared ? 0 : step * entry_pitch}};
-    }
-    run_loops(kernel, transfer, loops);
-  });
 }
 
 void Transformer::load(const Section& section, char* buffer, char* offsets) const {

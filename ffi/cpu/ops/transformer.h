@@ -2,10 +2,9 @@
 // place, which are packed: their pitches are those of the box's shape.
 #pragma once
 
-#include "cpu/kernels.h"
+#include "cpu/ops/patches.h"
 #include "cpu/plan/transform_costs.h"
 #include "cpu/runtime/scratch.h"
-#include "cpu/transform_kernels.h"
 
 namespace jaxpool::cpu {
 
@@ -33,17 +32,10 @@ class Transformer {
  private:
   using Reducing = std::function<void(const Tile&, char*)>;
 
-  // One of the call's arrays, with the entries that go with it.
-  struct End {
+  struct End : PaddedArray {
     End() = default;
     End(const Transform& transform, const Dims& padded_shape);
 
-    void run(TransferKernel kernel, Transfer transfer, const Section& section, const Dims* from,
-             const Dims* to) const;
-
-    Dims shape, pitches, entry_pitches;
-    Margins margins[kDims];
-    int64_t images_per_entry;
     TransferKernel converter, mapper;  // with a map or a prologue, the former only masks a buffer
   };
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <numeric>
+#include <string>
 #include <utility>
 
 #include "common/problem.h"
@@ -86,6 +87,18 @@ inline int64_t run_count(Dims shape, const Dims& pitches) {
   return volume(shape);
 }
 
+// Calls visit(position) for each pixel of each image of a box.
+template <class Visit>
+[[gnu::always_inline]] inline void for_each_position(const Dims& shape, Visit visit) {
+  for (Dims at{}; at[0] < shape[0]; ++at[0]) {
+    for (at[1] = 0; at[1] < shape[1]; ++at[1]) {
+      for (at[2] = 0; at[2] < shape[2]; ++at[2]) {
+        for (at[3] = 0; at[3] < shape[3]; ++at[3]) visit(at);
+      }
+    }
+  }
+}
+
 // Calls visit(at, rank, count) for each contiguous run of a box: its index in the array, its index
 // among the box's elements, and its length.
 template <class Visit>
@@ -93,15 +106,14 @@ void for_each_run(Dims shape, const Dims& pitches, Visit visit) {
   const int64_t count = extract_run(shape, pitches);
   int64_t rank = 0;
   if (count == 0) return;
-  for (Dims at{}; at[0] < shape[0]; ++at[0]) {
-    for (at[1] = 0; at[1] < shape[1]; ++at[1]) {
-      for (at[2] = 0; at[2] < shape[2]; ++at[2]) {
-        for (at[3] = 0; at[3] < shape[3]; ++at[3], rank += count) {
-          visit(index_of(at, pitches), rank, count);
-        }
-      }
-    }
-  }
+  for_each_position(shape, [&](const Dims& at) {
+    visit(index_of(at, pitches), std::exchange(rank, rank + count), count);
+  });
+}
+
+// How the text of a plan ends.
+inline std::string tasks_text(int64_t tasks) {
+  return ", " + std::to_string(tasks) + (tasks == 1 ? " task" : " tasks");
 }
 
 }  // namespace jaxpool::cpu

@@ -135,43 +135,26 @@ Plan plan_unpooling(const Problem& problem) {
   return with_scratch(problem, UnpoolingPlan{channels, images, tasks}, double(marks));
 }
 
-std::string tasks_text(int64_t tasks) {
-  return std::to_string(tasks) + (tasks == 1 ? " task" : " tasks");
-}
-
 std::string text(const PoolingPlan& plan, const Problem&) {
-  return to_string(plan.schedule) + ", " + tasks_text(plan.tiling.count());
+  return to_string(plan.schedule) + tasks_text(plan.tiling.count());
 }
 
 std::string text(const RowsPlan& plan, const Problem&) {
-  return "whole rows, " + tasks_text(plan.tasks);
+  return "whole rows" + tasks_text(plan.tasks);
 }
 
 std::string text(const MaskedSumPlan& plan, const Problem&) {
-  return "masked sum, " + tasks_text(plan.tasks);
+  return "masked sum" + tasks_text(plan.tasks);
 }
 
 std::string text(const GatherScatterPlan& plan, const Problem&) {
-  const auto name = [&]() -> std::string {
-    switch (plan.kernel) {
-      case GatherScatterPlan::kGather:
-        return "gather";
-      case GatherScatterPlan::kLocate:
-        return "locate";
-      case GatherScatterPlan::kScatterAdd:
-        return "scatter add";
-      case GatherScatterPlan::kScatterAddWide:
-        return "scatter add in float64";
-      case GatherScatterPlan::kScatterStore:
-        return "scatter store";
-    }
-    __builtin_unreachable();
-  };
-  return name() + ", " + tasks_text(plan.tiling.count());
+  constexpr const char* kNames[] = {"gather", "locate", "scatter add", "scatter add in float64",
+                                    "scatter store"};
+  return kNames[plan.kernel] + tasks_text(plan.tiling.count());
 }
 
 std::string text(const UnpoolingPlan& plan, const Problem& problem) {
-  return (problem.writes_input_shape() ? "unpool, " : "pick, ") + tasks_text(plan.tasks);
+  return (problem.writes_input_shape() ? "unpool" : "pick") + tasks_text(plan.tasks);
 }
 
 // Such as "load(uint8, mask)".

@@ -201,12 +201,10 @@ Section StatisticPlan::tile(int64_t task) const {
   return tile;
 }
 
-std::string to_string(const StatisticPlan& plan) {
+std::string to_string(const StatisticPlan& plan, const StatisticProblem&) {
   constexpr const char* kNames[] = {"folds",           "rolling",       "median network",
                                     "sorting network", "sliding ranks", "by taps"};
-  const int64_t tasks = plan.tasks();
-  return std::string(kNames[plan.method]) + " on a canvas, " + std::to_string(tasks) +
-         (tasks == 1 ? " task" : " tasks");
+  return kNames[plan.method] + (" on a canvas" + tasks_text(plan.tasks()));
 }
 
 }  // namespace jaxpool::cpu

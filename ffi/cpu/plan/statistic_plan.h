@@ -36,6 +36,6 @@ struct StatisticPlan {
 // Going forward, the positions that these windows span.
 Section span_of(const Geometry& geometry, Section windows);
 
-std::string to_string(const StatisticPlan& plan);
+std::string to_string(const StatisticPlan& plan, const StatisticProblem&);
 
 }  // namespace jaxpool::cpu

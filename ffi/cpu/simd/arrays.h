@@ -3,8 +3,6 @@
 
 #include "cpu/simd/reducers.h"
 
-#define JAXPOOL_FOR(i, count) JAXPOOL_UNROLL for (int i = 0; i < (count); ++i)
-
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
 // It copies what it needs of the pass, since stores may alias anything.

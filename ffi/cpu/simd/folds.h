@@ -11,30 +11,6 @@
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
-// a * b + c, rounded once where the processor can.
-template <class V>
-JAXPOOL_INLINE inline V multiply_add(V a, V b, V c) {
-#if defined(__AVX512F__)
-  if constexpr (std::is_same_v<LaneOf<V>, float>) return _mm512_fmadd_ps(a, b, c);
-  if constexpr (std::is_same_v<LaneOf<V>, double>) return _mm512_fmadd_pd(a, b, c);
-#elif defined(__FMA__) && JAXPOOL_VECTOR_BYTES == 32
-  if constexpr (std::is_same_v<LaneOf<V>, float>) return _mm256_fmadd_ps(a, b, c);
-  if constexpr (std::is_same_v<LaneOf<V>, double>) return _mm256_fmadd_pd(a, b, c);
-#endif
-  return a * b + c;
-}
-
-JAXPOOL_INLINE inline Vec<float> square_root(Vec<float> v) {
-#if defined(__AVX512F__)
-  return _mm512_maskz_sqrt_ps(0xffff, v);
-#elif defined(__AVX2__) && JAXPOOL_VECTOR_BYTES == 32
-  return _mm256_sqrt_ps(v);
-#else
-  for (int lane = 0; lane < kLanesOf<Vec<float> >; ++lane) v[lane] = __builtin_sqrtf(v[lane]);
-  return v;
-#endif
-}
-
 template <class V, class T>
 JAXPOOL_INLINE inline V variance_of(V weight, V squares, T ddof, T min_count, bool takes_root) {
   const V y = weight > ddof ? squares / (weight - ddof) : V{};
@@ -49,31 +25,32 @@ class Folds {
   static void add(const Sweep& sweep) {
     const Planes<T> planes(sweep);
     const Term *const first = sweep.terms.data(), *const last = first + sweep.terms.size();
-    const auto add_terms = [&](int64_t at, const Term* term, const Term* stop, auto count,
-                               V* sums) JAXPOOL_INLINE {
+    const auto add_terms = [&]<int N>(int64_t at, const Term* term, const Term* stop,
+                                      V(&sums)[N]) JAXPOOL_INLINE {
       for (; term < stop; ++term) {
         const V weight = weight_of(*term);
         const int64_t from = at + term->at;
-        JAXPOOL_EACH(i, count) {
+        JAXPOOL_FOR(i, N) {
           sums[i] = multiply_add(weight, planes.read(0, from + i * kLanes), sums[i]);
         }
       }
     };
     if (!std::is_floating_point_v<T> || last - first <= kMaxPlainWeightedTerms) {
-      return for_each_group<T, 8, 4, 2, 1>(sweep, [&](int64_t at, auto count) JAXPOOL_INLINE {
-        V sums[count] = {};
-        add_terms(at, first, last, count, sums);
-        JAXPOOL_EACH(i, count) planes.write_other(0, at + i * kLanes, sums[i]);
-      });
+      return for_each_group<T, 8, 4, 2, 1>(
+          sweep, [&]<int N>(int64_t at, Vectors<N>) JAXPOOL_INLINE {
+            V sums[N] = {};
+            add_terms(at, first, last, sums);
+            JAXPOOL_FOR(i, N) planes.write_other(0, at + i * kLanes, sums[i]);
+          });
     }
-    for_each_group<T, 6, 1>(sweep, [&](int64_t at, auto count) JAXPOOL_INLINE {
-      V sums[count] = {}, recent[count] = {};
+    for_each_group<T, 6, 1>(sweep, [&]<int N>(int64_t at, Vectors<N>) JAXPOOL_INLINE {
+      V sums[N] = {}, recent[N] = {};
       for (const Term *term = first, *stop; term < last; term = stop) {
         stop = last - term > kMaxPlainWeightedTerms ? term + kMaxPlainWeightedTerms : last;
-        add_terms(at, term, stop, count, recent);
-        JAXPOOL_EACH(i, count) recent[i] = add_with_error(sums[i], recent[i]);
+        add_terms(at, term, stop, recent);
+        JAXPOOL_FOR(i, N) recent[i] = add_with_error(sums[i], recent[i]);
       }
-      JAXPOOL_EACH(i, count) planes.write_other(0, at + i * kLanes, sums[i]);
+      JAXPOOL_FOR(i, N) planes.write_other(0, at + i * kLanes, sums[i]);
     });
   }
 

@@ -161,8 +161,9 @@ Transposes transposes(int element_bytes, int lanes) {
 }  // namespace
 
 extern const TransformKernels kTransformKernels;
+extern const StatisticKernels kStatisticKernels;
 extern const InstructionSet kKernels = {
-    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,     conversions,      transposes,
-    decode_any_offsets,        join_terms,     region_kernel, kTransformKernels};
+    JAXPOOL_NAME(JAXPOOL_ISA), {kVectorBytes}, reduction,     conversions,       transposes,
+    decode_any_offsets,        join_terms,     region_kernel, kTransformKernels, kStatisticKernels};
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

@@ -64,8 +64,7 @@ class MaskedSums {
       const int64_t stop = lesser(i + kRun * kAtOnce * kLanes, image.pixels);
       Numbers sums[kAtOnce] = {error};
       for (; i + kAtOnce * kLanes <= stop; i += kAtOnce * kLanes) {
-        JAXPOOL_UNROLL
-        for (int v = 0; v < kAtOnce; ++v) {
+        JAXPOOL_FOR(v, kAtOnce) {
           if (v * kLanes * sizeof(Bits) % 64 == 0) fetch_ahead(x + i + v * kLanes);
           sums[v] += valid(i + v * kLanes, kLanes);
         }

@@ -47,8 +47,7 @@ JAXPOOL_INLINE inline Doubles binary_exponential(Doubles x) {
 // Of a normal number, by Newton's method from a guess that halves and negates the exponent's bits.
 JAXPOOL_INLINE inline Doubles inverse_square_root(Doubles x) {
   Doubles root = Doubles(0x5fe6eb50c7b537a9 - (DoubleBits(x) >> 1));
-  JAXPOOL_UNROLL
-  for (int i = 0; i < 3; ++i) root *= 1.5 - 0.5 * x * root * root;
+  JAXPOOL_FOR(i, 3) root *= 1.5 - 0.5 * x * root * root;
   return root;
 }
 

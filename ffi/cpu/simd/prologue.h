@@ -5,8 +5,6 @@
 
 #include "cpu/simd/transfers.h"
 
-#define JAXPOOL_EACH(i) JAXPOOL_UNROLL for (int i = 0; i < kVectors; ++i)
-
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
 // Where the vectors of a batch find their terms.
@@ -35,7 +33,7 @@ class Batch {
   template <class Format>
   JAXPOOL_INLINE void read_as(const void* array) {
     const auto* from = static_cast<const typename Format::Bits*>(array) + at_.from;
-    JAXPOOL_EACH(i) {
+    JAXPOOL_FOR(i, kVectors) {
       fetch_ahead(from + kVectors * apart_.from);
       values_[i] = __builtin_convertvector(Format::widen(load_some<Words>(from, count_)), Floats);
       from += apart_.from;
@@ -62,33 +60,35 @@ class Batch {
     for (int step = 0; step < prologue.step_count; ++step) {
       switch (prologue.steps[step]) {
         case Step::kAdd:
-          JAXPOOL_EACH(i) x[i] += term(step, i);
+          JAXPOOL_FOR(i, kVectors) x[i] += term(step, i);
           break;
         case Step::kMultiply:
           if (step + 1 < prologue.step_count && prologue.steps[step + 1] == Step::kAdd) {
-            JAXPOOL_EACH(i) x[i] = multiply_add(x[i], term(step, i), term(step + 1, i));
+            JAXPOOL_FOR(i, kVectors) x[i] = multiply_add(x[i], term(step, i), term(step + 1, i));
             ++step;
           } else {
-            JAXPOOL_EACH(i) x[i] *= term(step, i);
+            JAXPOOL_FOR(i, kVectors) x[i] *= term(step, i);
           }
           break;
         case Step::kMaximum:  // of -0 and 0, it is 0
-          JAXPOOL_EACH(i) {
+          JAXPOOL_FOR(i, kVectors) {
             const Floats bound = term(step, i);
             x[i] = x[i] <= bound ? bound : x[i];
           }
           break;
         case Step::kMinimum:
-          JAXPOOL_EACH(i) {
+          JAXPOOL_FOR(i, kVectors) {
             const Floats bound = term(step, i);
             x[i] = bound < x[i] ? bound : x[i];
           }
           break;
         case Step::kRoundToBFloat16:  // which would carry out of some NaNs
-          JAXPOOL_EACH(i) x[i] = x[i] == x[i] ? BFloat16::widen(BFloat16::narrow(x[i])) : kNan;
+          JAXPOOL_FOR(i, kVectors) {
+            x[i] = x[i] == x[i] ? BFloat16::widen(BFloat16::narrow(x[i])) : kNan;
+          }
           break;
         case Step::kRoundToFloat16:
-          JAXPOOL_EACH(i) x[i] = Float16::widen(Float16::narrow(x[i]));
+          JAXPOOL_FOR(i, kVectors) x[i] = Float16::widen(Float16::narrow(x[i]));
           break;
       }
     }
@@ -97,7 +97,9 @@ class Batch {
   template <class Bits, class Narrow>
   JAXPOOL_INLINE void write_as(void* array, Narrow narrow) const {
     Bits* to = static_cast<Bits*>(array) + at_.to;
-    JAXPOOL_EACH(i) store_some(std::exchange(to, to + apart_.to), narrow(values_[i]), count_);
+    JAXPOOL_FOR(i, kVectors) {
+      store_some(std::exchange(to, to + apart_.to), narrow(values_[i]), count_);
+    }
   }
 
   JAXPOOL_INLINE void write(const Transfer& transfer) const {

@@ -31,7 +31,7 @@ class Ranks {
         const V a = wire(each.a), b = wire(each.b);
         wires[each.low] = least(a, b), wires[each.high] = greatest(a, b);
       }
-      JAXPOOL_EACH(i, kNetwork.kWindows) {
+      JAXPOOL_FOR(i, kNetwork.kWindows) {
         planes.write_other(0, at + i * other_row, wires[kNetwork.medians[i]]);
       }
     });
@@ -43,11 +43,11 @@ class Ranks {
     const Planes<T> planes(sweep);
     const Sorting sorting = *sweep.sorting;
     const std::span<const Term> terms = sweep.terms;
-    for_each_group<T, kSortedVectors, 1>(sweep, [&](int64_t at, auto count) JAXPOOL_INLINE {
-      V wires[kMaxSortedTaps][count], nans[count] = {};
-      Counts counts[count] = {};
+    for_each_group<T, kSortedVectors, 1>(sweep, [&]<int N>(int64_t at, Vectors<N>) JAXPOOL_INLINE {
+      V wires[kMaxSortedTaps][N], nans[N] = {};
+      Counts counts[N] = {};
       for (size_t t = 0; t < terms.size(); ++t) {
-        JAXPOOL_EACH(i, count) {
+        JAXPOOL_FOR(i, N) {
           const int64_t from = at + terms[t].at + i * kLanes;
           const V v = wires[t][i] = planes.masked(from, planes.read(0, from), splat<V>(kLast));
           counts[i] += planes.masked(from, splat<Counts>(1));
@@ -56,19 +56,20 @@ class Ranks {
       }
       for (const Exchange& each : sorting.exchanges) {
         V *const a = wires[each.a], *const b = wires[each.b];
-        JAXPOOL_EACH(i, count) {
+        JAXPOOL_FOR(i, N) {
           const V first = a[i], second = b[i];
           a[i] = least(first, second), b[i] = greatest(first, second);
         }
       }
       for (int rounding = 0; rounding < 2 && !sorting.ranks[rounding].empty(); ++rounding) {
         const auto ranks = sorting.ranks[rounding];
-        V selected[count] = {};
+        V selected[N] = {};
         for (const auto [wire, least_count] : planes.has_mask() ? ranks : ranks.last(1)) {
-          JAXPOOL_EACH(i, count)
-          selected[i] = counts[i] >= least_count ? wires[wire][i] : selected[i];
+          JAXPOOL_FOR(i, N) {
+            selected[i] = counts[i] >= least_count ? wires[wire][i] : selected[i];
+          }
         }
-        JAXPOOL_EACH(i, count) {
+        JAXPOOL_FOR(i, N) {
           planes.write(1 + rounding, at + i * kLanes, is_nan(nans[i]) ? nans[i] : selected[i]);
         }
       }
@@ -82,23 +83,21 @@ class Ranks {
     const std::span<const Term> terms = sweep.terms;
     const uint8_t* const numbers = sweep.sorting->taps;
     uint8_t* const taps = sweep.taps;
-    for_each_group<T, 4, 1>(sweep, [&](int64_t at, auto count) JAXPOOL_INLINE {
-      V values[count];
-      Counts found[count];
-      JAXPOOL_EACH(i, count) {
-        values[i] = planes.read_other(0, at + i * kLanes), found[i] = ~Counts{};
-      }
+    for_each_group<T, 4, 1>(sweep, [&]<int N>(int64_t at, Vectors<N>) JAXPOOL_INLINE {
+      V values[N];
+      Counts found[N];
+      JAXPOOL_FOR(i, N) { values[i] = planes.read_other(0, at + i * kLanes), found[i] = ~Counts{}; }
       for (int t = int(terms.size()) - 1; t >= 0; --t) {
         const Counts number = splat<Counts>(numbers[t]);
         const int64_t from = at + terms[t].at;
-        JAXPOOL_EACH(i, count) {
+        JAXPOOL_FOR(i, N) {
           const V v = planes.read(0, from + i * kLanes);
           const auto is_equal = v == values[i];
           const Counts own = kIsPlain ? number : planes.masked(from + i * kLanes, number, found[i]);
           found[i] = (kIsPlain ? is_equal : is_equal | is_nan(v)) ? own : found[i];
         }
       }
-      JAXPOOL_EACH(i, count) store_as(taps + at + i * kLanes, found[i]);
+      JAXPOOL_FOR(i, N) store_as(taps + at + i * kLanes, found[i]);
     });
   }
 

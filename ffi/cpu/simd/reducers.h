@@ -279,8 +279,7 @@ struct Sum {
 
   static JAXPOOL_INLINE Partial load_partial(View view, int64_t at) {
     Partial partial;
-    JAXPOOL_UNROLL
-    for (int i = 0; i < kParts; ++i) {
+    JAXPOOL_FOR(i, kParts) {
       partial.totals[i] = load<Vec<Number>>(view.values + at * kPartialBytes + i * kVectorBytes);
     }
     return partial;
@@ -288,8 +287,7 @@ struct Sum {
   static JAXPOOL_INLINE void store_partial(View view, int64_t at, Partial partial,
                                            int lanes = kMaxLanes) {
     using Word = Unsigned<sizeof(Number)>;
-    JAXPOOL_UNROLL
-    for (int i = 0; i < kParts; ++i) {
+    JAXPOOL_FOR(i, kParts) {
       const int first = i * kLanesOf<Vec<Word>>;
       store_some(reinterpret_cast<Word*>(view.values) + at + first, Vec<Word>(partial.totals[i]),
                  greater(0, lanes - first));
@@ -298,16 +296,14 @@ struct Sum {
 
   static JAXPOOL_INLINE Partial nothing() { return {}; }
   static JAXPOOL_INLINE Partial merge(Partial earlier, Partial later) {
-    JAXPOOL_UNROLL
-    for (int i = 0; i < kParts; ++i) earlier.totals[i] += later.totals[i];
+    JAXPOOL_FOR(i, kParts) earlier.totals[i] += later.totals[i];
     return earlier;
   }
   static JAXPOOL_INLINE Partial shifted(Partial partial, uint32_t) { return partial; }
 
   static JAXPOOL_INLINE Partial divided(Partial partial, double divisor) {
     if constexpr (kRounds) {
-      JAXPOOL_UNROLL
-      for (int i = 0; i < kParts; ++i) partial.totals[i] = quotient(partial.totals[i], divisor);
+      JAXPOOL_FOR(i, kParts) partial.totals[i] = quotient(partial.totals[i], divisor);
     }
     return partial;
   }
@@ -326,8 +322,7 @@ struct Sum {
   static JAXPOOL_INLINE Partial divided(Partial partial, double divisor, Lanes factors) {
     Integers parts[kParts];
     split(factors, parts);
-    JAXPOOL_UNROLL
-    for (int i = 0; i < kParts; ++i) {
+    JAXPOOL_FOR(i, kParts) {
       partial.totals[i] /= __builtin_convertvector(parts[i], Vec<Number>) * Number(divisor);
     }
     return partial;
@@ -335,8 +330,7 @@ struct Sum {
 
   // Adds `recent` to `settled`, and returns what rounding left out.
   static JAXPOOL_INLINE Partial settle(Partial& settled, Partial recent) {
-    JAXPOOL_UNROLL
-    for (int i = 0; i < kParts; ++i) {
+    JAXPOOL_FOR(i, kParts) {
       recent.totals[i] = add_with_error(settled.totals[i], recent.totals[i]);
     }
     return recent;

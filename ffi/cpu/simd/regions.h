@@ -106,8 +106,7 @@ class RegionBin {
 
   template <class Visit>
   static JAXPOOL_INLINE void each(Visit visit) {
-    JAXPOOL_UNROLL
-    for (int v = 0; v < kVectors; ++v) visit(v);
+    JAXPOOL_FOR(v, kVectors) visit(v);
   }
 
   // Taps are copied, or every store would make the compiler load them again.

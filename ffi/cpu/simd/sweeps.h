@@ -4,8 +4,6 @@
 #include "cpu/simd/vector.h"
 #include "cpu/statistic_kernels.h"
 
-#define JAXPOOL_EACH(i, count) JAXPOOL_UNROLL for (int i = 0, stop_##i = count; i < stop_##i; ++i)
-
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
 template <int kCount>

@@ -23,11 +23,9 @@ class Transposer {
     }
     for_each_block(0, count, prefetcher, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
-      JAXPOOL_UNROLL
-      for (int r = 0; r < kRegisters; ++r) block[r] = join<kPieces>(from + i, rows + r);
+      JAXPOOL_FOR(r, kRegisters) block[r] = join<kPieces>(from + i, rows + r);
       rotate<kRegisters>(block);
-      JAXPOOL_UNROLL
-      for (int r = 0; r < kRegisters; ++r) store(to + i * kPitch + r * kRegisterPitch, block[r]);
+      JAXPOOL_FOR(r, kRegisters) store(to + i * kPitch + r * kRegisterPitch, block[r]);
     });
   }
 
@@ -43,12 +41,11 @@ class Transposer {
     transpose_out_registers(to, rows, from, whole, prefetcher);
     for_each_block(whole, count, prefetcher, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
-      JAXPOOL_UNROLL
-      for (int r = 0; r < kRegisters; ++r)
+      JAXPOOL_FOR(r, kRegisters) {
         block[r] = load<Register>(from + i * kPitch + r * kRegisterPitch);
+      }
       rotate<kColumns>(block);
-      JAXPOOL_UNROLL
-      for (int r = 0; r < kRegisters; ++r) split<kPieces>(to + i, rows + r, block[r]);
+      JAXPOOL_FOR(r, kRegisters) split<kPieces>(to + i, rows + r, block[r]);
     });
   }
 
@@ -65,20 +62,17 @@ class Transposer {
   static JAXPOOL_INLINE void transpose_out_registers(T* to, const int64_t* rows, const T* from,
                                                      int64_t count, Prefetcher& shared) {
     int64_t vectors[kLanes];
-    JAXPOOL_UNROLL
-    for (int i = 0; i < kLanes; ++i) vectors[i] = i * kPitch;
+    JAXPOOL_FOR(i, kLanes) vectors[i] = i * kPitch;
     Prefetcher prefetcher = shared;
     for (int64_t i = 0; i < count; i += kWidth) {
       for (int first = 0; first < kLanes; first += kRegisters) {
         prefetcher.step();
         Register block[kRegisters];
-        JAXPOOL_UNROLL
-        for (int r = 0; r < kRegisters; ++r) {
+        JAXPOOL_FOR(r, kRegisters) {
           block[r] = join<kPieces>(from + i * kPitch + first, vectors + r);
         }
         rotate<kRegisters>(block);
-        JAXPOOL_UNROLL
-        for (int r = 0; r < kRegisters; ++r) store(to + rows[first + r] + i, block[r]);
+        JAXPOOL_FOR(r, kRegisters) store(to + rows[first + r] + i, block[r]);
       }
     }
     shared = prefetcher;
@@ -144,8 +138,7 @@ class Transposer {
         next[2 * r] = zip<0>(block[r], block[r + kRegisters / 2]);
         next[2 * r + 1] = zip<1>(block[r], block[r + kRegisters / 2]);
       }
-      JAXPOOL_UNROLL
-      for (int r = 0; r < kRegisters; ++r) block[r] = next[r];
+      JAXPOOL_FOR(r, kRegisters) block[r] = next[r];
       rotate<radix / 2>(block);
     }
   }

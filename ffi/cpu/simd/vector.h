@@ -20,6 +20,7 @@
 
 #define JAXPOOL_INLINE __attribute__((always_inline))
 #define JAXPOOL_UNROLL _Pragma("GCC unroll 32")
+#define JAXPOOL_FOR(i, count) JAXPOOL_UNROLL for (int i = 0; i < (count); ++i)
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
@@ -184,28 +185,34 @@ JAXPOOL_INLINE inline Vec<double> to_doubles(Vec<float, kLanesOf<Vec<double>>> v
 #endif
 }
 
-JAXPOOL_INLINE inline Vec<double> square_root(Vec<double> v) {
+template <class V>
+JAXPOOL_INLINE inline V square_root(V v) {
 #if defined(__AVX512F__)
-  return _mm512_maskz_sqrt_pd(0xff, v);
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm512_maskz_sqrt_ps(0xffff, v);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm512_maskz_sqrt_pd(0xff, v);
 #elif defined(__AVX2__) && JAXPOOL_VECTOR_BYTES == 32
-  return _mm256_sqrt_pd(v);
-#else
-  for (int lane = 0; lane < kLanesOf<Vec<double>>; ++lane) v[lane] = __builtin_sqrt(v[lane]);
-  return v;
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_sqrt_ps(v);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_sqrt_pd(v);
 #endif
+  for (int lane = 0; lane < kLanesOf<V>; ++lane) {
+    v[lane] = sizeof v[lane] == 4 ? __builtin_sqrtf(v[lane]) : __builtin_sqrt(v[lane]);
+  }
+  return v;
 }
 
-// Rounded once where the processor can, which is what XLA makes of it too.
-JAXPOOL_INLINE inline Vec<float> multiply_add(Vec<float> a, Vec<float> b, Vec<float> c) {
+// a * b + c, rounded once where the processor can, which is what XLA makes of it too.
+template <class V>
+JAXPOOL_INLINE inline V multiply_add(V a, V b, V c) {
 #if defined(__AVX512F__)
-  return _mm512_fmadd_ps(a, b, c);
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm512_fmadd_ps(a, b, c);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm512_fmadd_pd(a, b, c);
 #elif defined(__FMA__) && JAXPOOL_VECTOR_BYTES == 32
-  return _mm256_fmadd_ps(a, b, c);
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_fmadd_ps(a, b, c);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_fmadd_pd(a, b, c);
 #elif defined(__aarch64__)
-  return vfmaq_f32(c, a, b);
-#else
-  return a * b + c;
+  if constexpr (std::is_same_v<V, Vec<float>>) return vfmaq_f32(c, a, b);
 #endif
+  return a * b + c;
 }
 
 // Two vectors of lanes that all fit 16 bits, as one.
@@ -313,8 +320,7 @@ class Compressor {
   }
 #else
   explicit Compressor(Vec<int32_t> chosen) : mask_(0) {
-    JAXPOOL_UNROLL
-    for (int lane = 0; lane < kLanesOf<Lanes>; ++lane) mask_ |= chosen[lane] & 1 << lane;
+    JAXPOOL_FOR(lane, kLanesOf<Lanes>) mask_ |= chosen[lane] & 1 << lane;
   }
   JAXPOOL_INLINE Lanes of(Lanes v) const {
     uint32_t lanes[kLanesOf<Lanes>] = {};

@@ -67,13 +67,13 @@ class TapJob : public StatisticJob {
   }
 
   template <auto kMove, class T>
-  void follow(const Canvas& canvas, const Section& windows, T* y, Distances& distances) const {
+  void follow(const Canvas& canvas, const Section& windows, T* values, Distances& distances) const {
     if (volume(windows.shape) == 0) return;
     distances.clear();
     for_each_tap(problem, canvas.pitches, [&](int64_t, int64_t at) { distances.push_back(at); });
     const int tap_bytes = size_of(problem.tap_dtype());
     char* const first = advanced(canvas.plane(0), canvas.index_of_window(windows.first), sizeof(T));
-    const Dims pitches = pitches_of(out_shape(problem.geometry));
+    const Dims& pitches = y.pitches;
     Dims counts = windows.shape;
     const Dims steps = canvas.windows(counts).steps;
     if (steps[3] == counts[kChannel] && pitches[3] == counts[kChannel]) {
@@ -83,7 +83,7 @@ class TapJob : public StatisticJob {
                   corner = index_of(windows.first, pitches);
     for_each_position(counts, [&](const Dims& at) {
       const int64_t i = corner + index_of(at, pitches);
-      kMove(advanced(first, index_of(at, steps), sizeof(T)), y + i,
+      kMove(advanced(first, index_of(at, steps), sizeof(T)), values + i,
             advanced(problem.operands[1], i, tap_bytes), length, distances);
     });
   }

@@ -2,20 +2,11 @@
 
 #include <cstring>
 
-#include "cpu/ops/patches.h"
 #include "cpu/runtime/scratch.h"
 #include "cpu/statistic_tuning.h"
 
 namespace jaxpool::cpu {
 namespace {
-
-void copy(TransferKernel kernel, const void* from, const Dims& from_steps, void* to,
-          const Dims& to_steps, const Dims& counts) {
-  Transfer::Loop loops[kDims];
-  for (int dim = 0; dim < kDims; ++dim)
-    loops[dim] = {counts[dim], {from_steps[dim], to_steps[dim]}};
-  if (volume(counts) > 0) run_loops(kernel, {from, to}, loops);
-}
 
 // Takes out of a grid the dimensions that are contiguous in an array too, and returns their size.
 int64_t extract_shared_run(Grid& grid, const Dims& array_pitches) {
@@ -75,62 +66,44 @@ Section Canvas::real_part(Section positions) const {
   return positions;
 }
 
-void Canvas::fill(char* first, const Dims& shape, int bytes, int value) const {
-  for_each_run(shape, pitches, [&](int64_t at, int64_t, int64_t count) {
-    memset(first + at * bytes, value, count * bytes);
-  });
-}
-
 void Canvas::clear_padding(char* to, const Section& positions, int bytes, int value) const {
   const Section real = real_part(positions);
   for (int dim = 1; dim < kChannel; ++dim) {
     const int64_t low = real.first[dim] - positions.first[dim], stop = low + real.shape[dim];
     Dims slab = positions.shape;
-    if ((slab[dim] = low) > 0) fill(to, slab, bytes, value);
-    if ((slab[dim] = positions.shape[dim] - stop) > 0) {
-      fill(to + stop * pitches[dim] * bytes, slab, bytes, value);
+    for (const auto& [first, end] : {std::pair{int64_t{0}, low}, {stop, positions.shape[dim]}}) {
+      if ((slab[dim] = end - first) == 0) continue;
+      for_each_run(slab, pitches, [&](int64_t at, int64_t, int64_t count) {
+        memset(advanced(to, first * pitches[dim] + at, bytes), value, count * bytes);
+      });
     }
   }
 }
 
-void Canvas::copy_elements(TransferKernel kernel, Transfer arrays, const Section& positions) const {
-  const StatisticProblem& problem = job_.problem;
-  const Dims shape = in_shape(problem.geometry), array_pitches = pitches_of(shape);
-  const auto next = [&](int dim, int64_t at, int64_t stop) {
-    const bool is_pooled = dim > 0 && dim < kChannel;
-    return stretch_at({is_pooled ? problem.margins[dim - 1].mode : PaddingMode::kConstant},
-                      shape[dim], at, stop);
-  };
-  Patch patch;
-  for_each_patch(real_part(positions), patch, next, [&](const Patch& along) {
-    Transfer transfer = arrays;
-    Transfer::Loop loops[kDims];
-    for (int dim = 0; dim < kDims; ++dim) {
-      const auto [position, count, element, step] = along[dim];
-      transfer.first.from += element * array_pitches[dim];
-      transfer.first.to += (position - positions.first[dim]) * pitches[dim];
-      loops[dim] = {count, {step * array_pitches[dim], pitches[dim]}};
-    }
-    run_loops(kernel, transfer, loops);
-  });
+void Canvas::copy_elements(TransferKernel kernel, Transfer arrays, const Section& positions,
+                           int bytes) const {
+  const Section real = real_part(positions);
+  arrays.to = advanced(arrays.to,
+                       index_of(real.first, pitches) - index_of(positions.first, pitches), bytes);
+  job_.x.run(kernel, arrays, real, nullptr, &pitches);
 }
 
 void Canvas::load_elements(const void* array, char* to, const Section& positions) const {
   copy_elements(job_.isa.transforms.conversion(job_.problem.dtype, job_.plan.dtype), {array, to},
-                positions);
+                positions, bytes_);
   clear_padding(to, positions, bytes_);
 }
 
 void Canvas::load_marked(const void* array, char* to, const Section& positions) const {
-  copy_elements(job_.kernels.folds(job_.plan.dtype).load_marked,
-                {.from = array, .to = to, .entry_data = job_.problem.mask}, positions);
+  copy_elements(job_.isa.statistics.folds(job_.plan.dtype).load_marked,
+                {.from = array, .to = to, .entry_data = job_.problem.mask}, positions, bytes_);
   clear_padding(to, positions, bytes_, 0xff);
 }
 
 const uint8_t* Canvas::load_validity(const Section& positions) const {
   if (job_.problem.has_mask) {
     copy_elements(job_.isa.transforms.conversion(DType::kU8, DType::kU8),
-                  {job_.problem.mask, valid_}, positions);
+                  {job_.problem.mask, valid_}, positions, 1);
   } else if (is_real(positions)) {
     return nullptr;
   } else {
@@ -142,12 +115,10 @@ const uint8_t* Canvas::load_validity(const Section& positions) const {
 
 void Canvas::load_windows(const void* array, char* to, const Section& windows) const {
   if (volume(windows.shape) == 0) return;
-  const DType dtype = job_.problem.dtype;
-  const Dims array_pitches = pitches_of(out_shape(job_.problem.geometry));
-  copy(job_.isa.transforms.conversion(dtype, job_.plan.dtype),
-       advanced(array, index_of(windows.first, array_pitches), size_of(dtype)), array_pitches,
-       advanced(to, index_of_window(windows.first), bytes_), this->windows(windows.shape).steps,
-       windows.shape);
+  const Dims steps = this->windows(windows.shape).steps;
+  job_.y.run(job_.isa.transforms.conversion(job_.problem.dtype, job_.plan.dtype),
+             {array, advanced(to, index_of_window(windows.first), bytes_)}, windows, nullptr,
+             &steps);
 }
 
 void Canvas::spread_windows(const void* array, int plane, const Section& windows) const {
@@ -160,11 +131,9 @@ void Canvas::clear(int plane) const { memset(this->plane(plane), 0, plane_pitch 
 void Canvas::store_windows(const char* from, void* array, const Section& windows,
                            bool are_taps) const {
   const DType dtype = are_taps ? job_.problem.tap_dtype() : job_.problem.dtype;
-  const Dims array_pitches = pitches_of(out_shape(job_.problem.geometry));
-  copy(job_.isa.transforms.conversion(are_taps ? dtype : job_.plan.dtype, dtype), from,
-       this->windows(windows.shape).steps,
-       advanced(array, index_of(windows.first, array_pitches), size_of(dtype)), array_pitches,
-       windows.shape);
+  const Dims steps = this->windows(windows.shape).steps;
+  job_.y.run(job_.isa.transforms.conversion(are_taps ? dtype : job_.plan.dtype, dtype),
+             {from, array}, windows, &steps, nullptr);
 }
 
 void Canvas::fold_and_store(char* from, void* array, const Section& tile) const {
@@ -174,8 +143,8 @@ void Canvas::fold_and_store(char* from, void* array, const Section& tile) const 
   for (int dim = 1; dim < kChannel; ++dim) {
     const int64_t first = positions.first[dim], stop = first + positions.shape[dim];
     for (int64_t at = first; at < stop;) {
-      const auto [position, count, element, step] = stretch_at(
-          {problem.margins[dim - 1].mode}, problem.geometry.axes[dim - 1].size, at, stop);
+      const auto [position, count, element, step] =
+          stretch_at(job_.x.margins[dim], job_.x.shape[dim], at, stop);
       at += count;
       if (position == element) continue;
       Transfer transfer{from, from};
@@ -188,10 +157,8 @@ void Canvas::fold_and_store(char* from, void* array, const Section& tile) const 
     from += (tile.first[dim] - first) * pitches[dim] * bytes_;
     positions.shape[dim] = tile.shape[dim];
   }
-  const Dims array_pitches = pitches_of(in_shape(problem.geometry));
-  copy(job_.isa.transforms.conversion(job_.plan.dtype, problem.dtype), from, pitches,
-       advanced(array, index_of(tile.first, array_pitches), size_of(problem.dtype)), array_pitches,
-       tile.shape);
+  job_.x.run(job_.isa.transforms.conversion(job_.plan.dtype, problem.dtype), {from, array}, tile,
+             &pitches, nullptr);
 }
 
 void Canvas::sweep(SweepKernel kernel, Sweep sweep, Grid grid) const {

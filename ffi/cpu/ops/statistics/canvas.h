@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/ops/statistics/statistic_job.h"
-#include "cpu/transform_kernels.h"
 
 namespace jaxpool::cpu {
 
@@ -66,9 +65,9 @@ class Canvas {
   int64_t plane_pitch;
 
  private:
-  void fill(char* first, const Dims& shape, int bytes, int value) const;
   void clear_padding(char* to, const Section& positions, int bytes, int value = 0) const;
-  void copy_elements(TransferKernel kernel, Transfer arrays, const Section& positions) const;
+  void copy_elements(TransferKernel kernel, Transfer arrays, const Section& positions,
+                     int bytes) const;
   Section real_part(Section positions) const;
 
   const StatisticJob& job_;

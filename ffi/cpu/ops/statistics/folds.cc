@@ -27,7 +27,7 @@ class FoldJob : public StatisticJob {
   };
 
   FoldJob(const StatisticPlan& plan, const StatisticProblem& problem, const InstructionSet& isa)
-      : StatisticJob(plan, problem, isa), folds_(kernels.folds(plan.dtype)) {
+      : StatisticJob(plan, problem, isa), folds_(isa.statistics.folds(plan.dtype)) {
     for (int a = 0; a < kMaxAxes; ++a) {
       levels_[a] = levels_of(a);
       if (!levels_[a].empty()) last_dim_ = a + 1;

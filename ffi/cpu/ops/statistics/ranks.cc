@@ -14,7 +14,7 @@ class RankJob : public StatisticJob {
 
   RankJob(const StatisticPlan& plan, const StatisticProblem& problem, const InstructionSet& isa)
       : StatisticJob(plan, problem, isa),
-        ranks_(kernels.ranks(plan.dtype)),
+        ranks_(isa.statistics.ranks(plan.dtype)),
         roundings_(int(problem.roundings.size())) {
     if (plan.method != StatisticPlan::kSlidingRanks) prepare_sorting();
   }

@@ -12,7 +12,7 @@ class RollingJob : public StatisticJob {
  public:
   RollingJob(const StatisticPlan& plan, const StatisticProblem& problem, const InstructionSet& isa)
       : StatisticJob(plan, problem, isa),
-        folds_(kernels.folds(plan.dtype)),
+        folds_(isa.statistics.folds(plan.dtype)),
         bytes_(size_of(plan.dtype)),
         lanes_(isa.machine.vector_bytes / bytes_),
         sources_(problem.is_backward() ? 4 : 1) {}

@@ -1,6 +1,7 @@
 // What the jobs of window statistics share, and where their tiles lie.
 #pragma once
 
+#include "cpu/ops/patches.h"
 #include "cpu/plan/statistic_plan.h"
 #include "cpu/runtime/job.h"
 #include "cpu/statistic_kernels.h"
@@ -11,14 +12,20 @@ class StatisticJob : public Job {
  public:
   StatisticJob(const StatisticPlan& plan, const StatisticProblem& problem,
                const InstructionSet& isa)
-      : plan(plan), problem(problem), isa(isa), kernels(statistic_kernels(isa)) {}
+      : plan(plan),
+        problem(problem),
+        isa(isa),
+        x(in_shape(problem.geometry)),
+        y(out_shape(problem.geometry)) {
+    for (int a = 0; a < kMaxAxes; ++a) x.margins[a + 1].mode = problem.margins[a].mode;
+  }
 
   int64_t task_count() const override { return plan.tasks(); }
 
   const StatisticPlan plan;
   const StatisticProblem problem;
   const InstructionSet& isa;
-  const StatisticKernels& kernels;
+  PaddedArray x, y;  // positions count from the first element, so the margins have no width
 };
 
 using StatisticJobMaker = std::unique_ptr<Job>(const StatisticPlan&, const StatisticProblem&,
@@ -68,18 +75,6 @@ inline Section windows_starting_in(const Geometry& geometry, Section positions) 
     positions.first[dim] = first;
   }
   return positions;
-}
-
-// Calls visit(position) for each pixel of each image of a box.
-template <class Visit>
-void for_each_position(const Dims& shape, Visit visit) {
-  for (Dims at{}; at[0] < shape[0]; ++at[0]) {
-    for (at[1] = 0; at[1] < shape[1]; ++at[1]) {
-      for (at[2] = 0; at[2] < shape[2]; ++at[2]) {
-        for (at[3] = 0; at[3] < shape[3]; ++at[3]) visit(at);
-      }
-    }
-  }
 }
 
 // Calls visit(number, distance from the first) for each tap that the footprint keeps, in order.
