@@ -6,7 +6,7 @@
 import dataclasses
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 import jax
@@ -29,6 +29,10 @@ def is_static(*sizes: Size) -> bool:
 
 def ceil_div(a: Any, b: Any) -> Any:
     return (a + b - 1) // b
+
+
+def resized(shape: Sequence[Size], sizes: Mapping[int, Size]) -> Shape:
+    return tuple(sizes.get(dim, size) for dim, size in enumerate(shape))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,6 +163,10 @@ class Axis:
         return not self.adaptive and self.dilation == 1 and self.stride == self.window
 
     @property
+    def is_identity(self) -> bool:
+        return self == Axis(self.size, self.size)
+
+    @property
     def is_global(self) -> bool:
         """Whether a single window holds exactly the whole axis."""
         return self == Axis(self.size, 1, self.size, self.stride)
@@ -190,7 +198,7 @@ class Geometry:
         return dataclasses.replace(self, dims=tuple(range(first, first + len(self.axes))))
 
     def with_axis(self, dim: int, axis: Axis) -> Self:
-        axes = (axis if own == dim else old for own, old in zip(self.dims, self.axes, strict=True))
+        axes = (axis if own == dim else old for own, old in self.by_dim)
         return dataclasses.replace(self, axes=tuple(axes))
 
     @property
@@ -207,15 +215,18 @@ class Geometry:
         axes = (dataclasses.replace(axis, mode="constant") for axis in self.axes)
         return dataclasses.replace(self, axes=tuple(axes))
 
+    @property
+    def is_padded(self) -> bool:
+        return any(axis.is_padded for axis in self.axes)
+
     def in_shape(self, like: Shape) -> Shape:
-        return self._with_sizes(like, [axis.size for axis in self.axes])
+        return resized(like, {dim: axis.size for dim, axis in self.by_dim})
 
     def out_shape(self, like: Shape) -> Shape:
-        return self._with_sizes(like, [axis.out for axis in self.axes])
+        return resized(like, {dim: axis.out for dim, axis in self.by_dim})
 
-    def _with_sizes(self, shape: Shape, sizes: Sequence[Size]) -> Shape:
-        pooled = dict(zip(self.dims, sizes, strict=True))
-        return tuple(pooled.get(dim, size) for dim, size in enumerate(shape))
+    def spanned_shape(self, like: Shape) -> Shape:
+        return resized(like, {dim: axis.span for dim, axis in self.by_dim})
 
     @property
     def by_dim(self) -> list[tuple[int, Axis]]:

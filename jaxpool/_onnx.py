@@ -112,11 +112,7 @@ def _sum(
     has_overhang = any(axis.pad_high_with_overhang != axis.pad_high for axis in geometry.axes)
     if divisor == Divisor(Taps.REAL) or (divisor == Divisor(Taps.PADDED) and not has_overhang):
         return activate(pool(divisor=divisor), activation)
-    counts = (
-        1
-        if divisor.taps == Taps.NONE
-        else tables.window_divisors(geometry, divisor.taps, x.ndim, x.dtype)
-    )
+    counts = tables.window_divisors(geometry, divisor.taps, x.ndim, x.dtype)
     scale = jnp.asarray(geometry.taps, x.dtype) / (counts * divisor.factor)
     return activate(pool(divisor=Divisor(Taps.PADDED)) * scale, activation)
 

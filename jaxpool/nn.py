@@ -9,7 +9,7 @@ given to the call.
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -18,7 +18,8 @@ from jax.typing import ArrayLike
 from jaxpool._api import adaptive, blur, fractional, gem, lp, regions, sliding, statistics, unpool
 from jaxpool._api.arguments import (
     AS_STORED,
-    Arguments,
+    FLAX_PADDINGS,
+    NUMBERS,
     OutputSizes,
     Padding,
     PaddingMode,
@@ -26,9 +27,10 @@ from jaxpool._api.arguments import (
     is_sequence,
 )
 from jaxpool._api.statistic_arguments import StatisticArguments, WindowWeights
-from jaxpool._backends.activation import Activation
-from jaxpool._backends.choose import Backend
-from jaxpool._core.statistics.quantiles import Method
+from jaxpool._backends.activation import ACTIVATIONS, Activation
+from jaxpool._backends.choose import BACKENDS, Backend
+from jaxpool._core.statistics.quantiles import METHODS, Method
+from jaxpool._geometry import SIZE_LIMIT
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -53,15 +55,52 @@ __all__ = [
     "VarPool",
 ]
 
-_Class = TypeVar("_Class", bound=type)
-
 _PICKLE_FORMAT = 3  # the first two had no number
+_OPTIONAL = "axes", "strides", "count_include_pad", "divisor_override", "window_weights"
+_CHOICES = {"activation": ACTIVATIONS, "backend": BACKENDS, "method": METHODS}
 
 
-@dataclass_transform(frozen_default=True)
-def _layer(cls: _Class) -> _Class:
-    jax.tree_util.register_static(dataclasses.dataclass(frozen=True)(cls))
-    return cls
+class _LayerArguments(StatisticArguments, regions.RegionArguments):
+    def check_without_input(self, layer: "_Layer") -> None:
+        """Rejects what no input could make right, as soon as a layer is made."""
+        given = vars(layer)
+        shapes = (given.get(name, 1) for name in ("axes", "window_shape", "output_shape"))
+        count = next((len(shape) for shape in shapes if is_sequence(shape)), None)
+        for name, value in given.items():
+            if (value is None and name in _OPTIONAL) or value is AS_STORED:
+                continue
+            length = len(value) if is_sequence(value) else 1
+            entries = length if count is None else count
+            match name:
+                case "axes":
+                    for axis in value if is_sequence(value) else [value]:
+                        self.integer(name, axis, value, 1 - SIZE_LIMIT, "one or more axes")
+                case "output_shape" if isinstance(layer, _OnRegions):
+                    self.sizes(name, value, 2)
+                case "output_shape":
+                    self.sizes(name, value, entries, kept=(1,) * entries)
+                case "window_shape" | "strides" | "dilation":
+                    self.sizes(name, value, entries)
+                case "padding":
+                    self.padding(value, entries, FLAX_PADDINGS)
+                case "padding_mode":
+                    self.modes(value, given["padding"], entries)
+                case "min_count":
+                    self.min_count(value, has_indices=given.get("return_indices", False))
+                case "ddof":
+                    self.ddof(value, given["window_weights"])
+                case "window_weights":
+                    self.vectors(value, may_be_negative=isinstance(layer, SumPool))
+                case "spatial_scales":
+                    self.pyramid(value, length)
+                case "sampling_ratio":
+                    self.ratio(value)
+                case "aligned" | "ceil_mode" | "count_include_pad" | "keepdims" | "return_indices":
+                    self.flag(name, value)
+                case _ if name in _CHOICES:
+                    self.choice(name, value, _CHOICES[name])
+                case _ if name in NUMBERS:
+                    self.number(name, value)
 
 
 def _hashable(value: Any) -> Any:
@@ -70,17 +109,26 @@ def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if is_sequence(value) else value
 
 
-@_layer
-class _Layer:
-    _function: ClassVar[Callable[..., Any]]
-    _arguments: ClassVar[type[Arguments]] = Arguments
+@dataclass_transform(frozen_default=True)
+class _Frozen:
+    """Makes each class below a frozen dataclass, and a pytree with no leaves."""
 
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls, function: Any = None) -> None:
+        if function:
+            cls._function = function
+        if cls.__module__ == __name__:  # a subclass elsewhere is left as its author wrote it
+            jax.tree_util.register_static(dataclasses.dataclass(frozen=True)(cls))
+
+
+class _Layer(_Frozen):
     _: KW_ONLY
     axes: Sizes | None = None
     backend: Backend = "auto"
 
     def __post_init__(self) -> None:
-        self._arguments(type(self).__name__).check_without_input(vars(self))
+        _LayerArguments(type(self).__name__).check_without_input(self)
         for name, value in vars(self).items():
             object.__setattr__(self, name, _hashable(value))
 
@@ -97,7 +145,6 @@ class _Layer:
             vars(self)["axes"] = AS_STORED
 
 
-@_layer
 class _Maskable(_Layer):
     def __call__(
         self, inputs: ArrayLike, *, where: ArrayLike | None = None, key: Any = None
@@ -121,7 +168,6 @@ class _Weighable:
         return type(self)._function(inputs, where=where, weights=weights, **vars(self))
 
 
-@_layer
 class _Sliding(_Maskable):
     window_shape: Sizes
     strides: Sizes | None = None
@@ -132,40 +178,27 @@ class _Sliding(_Maskable):
     padding_mode: PaddingMode = "constant"
 
 
-@_layer
 class _Counting(_Sliding):
-    _arguments = StatisticArguments
-
     _: KW_ONLY
     min_count: int | None = None
 
 
-@_layer
 class _Extremum(_Counting):
     _: KW_ONLY
     return_indices: bool = False
     activation: Activation | None = None
 
 
-@_layer
-class MaxPool(_Extremum):
+class MaxPool(_Extremum, function=sliding.max_pool):
     """`jaxpool.max_pool` as a layer."""
 
-    _function = sliding.max_pool
 
-
-@_layer
-class MinPool(_Extremum):
+class MinPool(_Extremum, function=sliding.min_pool):
     """`jaxpool.min_pool` as a layer."""
 
-    _function = sliding.min_pool
 
-
-@_layer
-class AvgPool(_Weighable, _Counting):
+class AvgPool(_Weighable, _Counting, function=sliding.avg_pool):
     """`jaxpool.avg_pool` as a layer."""
-
-    _function = sliding.avg_pool
 
     count_include_pad: bool | None = None
     _: KW_ONLY
@@ -174,32 +207,23 @@ class AvgPool(_Weighable, _Counting):
     window_weights: WindowWeights | None = None
 
 
-@_layer
-class SumPool(_Weighable, _Counting):
+class SumPool(_Weighable, _Counting, function=sliding.sum_pool):
     """`jaxpool.sum_pool` as a layer."""
-
-    _function = sliding.sum_pool
 
     _: KW_ONLY
     activation: Activation | None = None
     window_weights: WindowWeights | None = None
 
 
-@_layer
-class LpPool(_Sliding):
+class LpPool(_Sliding, function=lp.lp_pool):
     """`jaxpool.lp_pool` as a layer."""
-
-    _function = lp.lp_pool
 
     _: KW_ONLY
     p: float = 2.0
 
 
-@_layer
-class BlurPool(_Maskable):
+class BlurPool(_Maskable, function=blur.blur_pool):
     """`jaxpool.blur_pool` as a layer."""
-
-    _function = blur.blur_pool
 
     window_shape: Sizes = 3
     strides: Sizes | None = 2
@@ -208,89 +232,63 @@ class BlurPool(_Maskable):
     padding_mode: PaddingMode = "constant"
 
 
-@_layer
 class _Variance(_Counting):
     _: KW_ONLY
     ddof: int = 0
     window_weights: WindowWeights | None = None
 
 
-@_layer
-class VarPool(_Variance):
+class VarPool(_Variance, function=statistics.var_pool):
     """`jaxpool.var_pool` as a layer."""
 
-    _function = statistics.var_pool
 
-
-@_layer
-class StdPool(_Variance):
+class StdPool(_Variance, function=statistics.std_pool):
     """`jaxpool.std_pool` as a layer."""
 
-    _function = statistics.std_pool
 
-
-@_layer
-class MedianPool(_Counting):
+class MedianPool(_Counting, function=statistics.median_pool):
     """`jaxpool.median_pool` as a layer."""
-
-    _function = statistics.median_pool
 
     _: KW_ONLY
     method: Method = "linear"
 
 
-@_layer
-class QuantilePool(_Counting):
+class QuantilePool(_Counting, function=statistics.quantile_pool):
     """`jaxpool.quantile_pool` as a layer."""
-
-    _function = statistics.quantile_pool
 
     _: KW_ONLY
     q: float
     method: Method = "linear"
 
 
-@_layer
-class AdaptiveMaxPool(_Maskable):
+class AdaptiveMaxPool(_Maskable, function=adaptive.adaptive_max_pool):
     """`jaxpool.adaptive_max_pool` as a layer."""
-
-    _function = adaptive.adaptive_max_pool
 
     output_shape: OutputSizes
     _: KW_ONLY
     return_indices: bool = False
 
 
-@_layer
-class AdaptiveAvgPool(_Weighable, _Layer):
+class AdaptiveAvgPool(_Weighable, _Layer, function=adaptive.adaptive_avg_pool):
     """`jaxpool.adaptive_avg_pool` as a layer."""
-
-    _function = adaptive.adaptive_avg_pool
 
     output_shape: OutputSizes
 
 
-@_layer
-class GlobalMaxPool(_Maskable):
+class GlobalMaxPool(_Maskable, function=adaptive.global_max_pool):
     """`jaxpool.global_max_pool` as a layer."""
 
-    _function = adaptive.global_max_pool
-
     _: KW_ONLY
     keepdims: bool = False
 
 
-@_layer
-class GlobalAvgPool(_Weighable, _Layer):
+class GlobalAvgPool(_Weighable, _Layer, function=adaptive.global_avg_pool):
     """`jaxpool.global_avg_pool` as a layer."""
 
-    _function = adaptive.global_avg_pool
-
     _: KW_ONLY
     keepdims: bool = False
 
 
-@_layer
 class GemPool(_Layer):
     """`jaxpool.gem_pool` as a layer. It takes `p` when it is called, and so holds no parameter."""
 
@@ -309,7 +307,6 @@ class GemPool(_Layer):
         return gem.gem_pool(inputs, p, where=where, **vars(self))
 
 
-@_layer
 class FractionalMaxPool(_Layer):
     """`jaxpool.fractional_max_pool` as a layer."""
 
@@ -325,7 +322,6 @@ class FractionalMaxPool(_Layer):
         return fractional.fractional_max_pool(inputs, key=key, **vars(self))
 
 
-@_layer
 class MaxUnpool(_Layer):
     """`jaxpool.max_unpool` as a layer. It can follow a pool with `return_indices=True`."""
 
@@ -338,10 +334,7 @@ class MaxUnpool(_Layer):
         return unpool.max_unpool(inputs, indices, **vars(self))
 
 
-@_layer
 class _OnRegions(_Layer):
-    _arguments = regions.RegionArguments
-
     output_shape: Sizes
 
     def __call__(self, inputs: Any, boxes: Any = None, *, key: Any = None) -> jax.Array:
@@ -351,11 +344,8 @@ class _OnRegions(_Layer):
         return type(self)._function(inputs, boxes, **vars(self))
 
 
-@_layer
-class RoiAlign(_OnRegions):
+class RoiAlign(_OnRegions, function=regions.roi_align):
     """`jaxpool.roi_align` as a layer."""
-
-    _function = regions.roi_align
 
     _: KW_ONLY
     spatial_scale: float = 1.0
@@ -363,11 +353,8 @@ class RoiAlign(_OnRegions):
     aligned: bool = True
 
 
-@_layer
-class MultiscaleRoiAlign(_OnRegions):
+class MultiscaleRoiAlign(_OnRegions, function=regions.multiscale_roi_align):
     """`jaxpool.multiscale_roi_align` as a layer."""
-
-    _function = regions.multiscale_roi_align
 
     _: KW_ONLY
     spatial_scales: Sequence[float]
@@ -377,11 +364,8 @@ class MultiscaleRoiAlign(_OnRegions):
     aligned: bool = True
 
 
-@_layer
-class RoiMaxPool(_OnRegions):
+class RoiMaxPool(_OnRegions, function=regions.roi_max_pool):
     """`jaxpool.roi_max_pool` as a layer."""
-
-    _function = regions.roi_max_pool
 
     _: KW_ONLY
     spatial_scale: float = 1.0

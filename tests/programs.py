@@ -13,9 +13,10 @@ import numpy as np
 from jax.experimental import compute_on
 
 import jaxpool
+from jaxpool._backends.choose import choose
 from jaxpool._core.primitive import Pool
 
-KERNELS = {p.name for p in Pool.all if p.xla and not p.is_cpu_only}
+KERNELS = {p.name for p in Pool.all if p.xla and p.choose is choose}
 
 
 def _pool_and_unpool(x, **options):

@@ -19,14 +19,16 @@ struct End {
 
 // Returns the dtype of the sum. `primals` are those of a gradient.
 DType read_map(End& x, End& y, const CallAttributes& attributes, Buffers primals) {
-  require_within("map", attributes.map, 1, int(Map::kCount) - 1);
-  require(attributes.p > 0 && attributes.p <= kMaxPower, "p must be above 0 and at most 6");
+  require_within("map", attributes.map, 0, int(Map::kCount) - 1);
+  const Map map = attributes.map ? Map{attributes.map} : Map::kPower;
+  require(map != Map::kPower || (attributes.p > 0 && attributes.p <= kMaxPower),
+          "p must be above 0 and at most 6");
   const DType dtype = x.buffer.dtype;
   require(is_float(dtype) ? size_of(dtype) <= 4 : kByteDTypes.contains(dtype) && primals.empty(),
           "a norm's values must be floats of at most 32 bits, or bytes going forward");
   require(y.buffer.dtype == DType::kF32, "norms and their cotangents must be float32");
   for (End* end : {&x, &y}) {
-    end->transform.map = Map{attributes.map}, end->transform.p = attributes.p;
+    end->transform.map = map, end->transform.p = attributes.p;
     if (primals.empty()) continue;
     const Buffer& primal = primals[end == &y];
     require(
@@ -140,8 +142,9 @@ void add_margins(Problem& problem, Transform& x, const Geometry& given,
 Problem TransformFamily::describe(Op op, const Attributes& attributes, Buffers operands,
                                   Buffers results) {
   const WindowOperation& row = operation(op);
-  const bool is_backward = row.direction == Direction::kBackward, has_map = attributes.p != 0;
-  const bool has_steps = !attributes.steps.empty();
+  const bool is_backward = row.direction == Direction::kBackward;
+  const bool has_map = attributes.map != 0 || attributes.p != 0,
+             has_steps = !attributes.steps.empty();
   const bool is_forward_pool =
       !is_backward && row.algebra.merge != Merge::kMove && !operands.empty() && !results.empty();
   const bool casts = is_forward_pool && widens(operands[0].dtype, results[0].dtype);

@@ -19,8 +19,8 @@ struct TransformFamily {
   struct Attributes : jaxpool::Attributes {
     std::span<const int64_t> modes = {};  // a PaddingMode for each pooled axis, if any has one
     std::span<const int64_t> steps = {};  // of a Prologue
-    int32_t map = int32_t(Map::kPower);   // it applies if `p` is not 0
-    double p = 0;
+    int32_t map = 0;                      // a Map. Stored modules ask for kPower by their `p` alone
+    double p = 0;                         // the map's parameter
   };
 
   static constexpr auto& kOperations = kWindowOps;

@@ -6,7 +6,7 @@ import jax
 from jax.typing import ArrayLike
 
 from jaxpool._api import eager
-from jaxpool._api.arguments import Arguments, Options, OutputSizes, Sizes, WithIndices
+from jaxpool._api.arguments import Options, OutputSizes, Sizes, WithIndices
 from jaxpool._backends.choose import Backend
 from jaxpool._core.statistics import weighted
 from jaxpool._core.windows import pools
@@ -73,8 +73,8 @@ def adaptive_max_pool(
         >>> jaxpool.adaptive_max_pool(jnp.array([1, 2, 9, 4, 5]), 2, axes=0)
         Array([9, 9], dtype=int32)
     """
-    options = axes, True, return_indices, backend
-    return _max("adaptive_max_pool", inputs, where, output_shape, *options)
+    options = output_shape, axes, True, return_indices
+    return _max("adaptive_max_pool", inputs, where, backend, *options)
 
 
 def adaptive_avg_pool(
@@ -109,8 +109,8 @@ def adaptive_avg_pool(
         >>> jaxpool.adaptive_avg_pool(jnp.ones((2, 13, 9, 8)), (7, None)).shape
         (2, 7, 9, 8)
     """
-    options = output_shape, axes, True, backend
-    return _average("adaptive_avg_pool", inputs, where, *options, weights=weights)
+    options = output_shape, axes, True
+    return _average("adaptive_avg_pool", inputs, where, backend, *options, weights=weights)
 
 
 def global_max_pool(
@@ -140,7 +140,7 @@ def global_max_pool(
         >>> jaxpool.global_max_pool(jnp.arange(8).reshape(1, 2, 2, 2))
         Array([[6, 7]], dtype=int32)
     """
-    return _max("global_max_pool", inputs, where, 1, axes, keepdims, False, backend)
+    return _max("global_max_pool", inputs, where, backend, 1, axes, keepdims, False)
 
 
 def global_avg_pool(
@@ -173,39 +173,25 @@ def global_avg_pool(
         >>> jaxpool.global_avg_pool(image, axes=1).shape  # as a batch of 7 sequences
         (7, 3)
     """
-    return _average("global_avg_pool", inputs, where, 1, axes, keepdims, backend, weights=weights)
+    return _average("global_avg_pool", inputs, where, backend, 1, axes, keepdims, weights=weights)
 
 
 @eager.pooling
-def _max(
-    check: Arguments,
-    x: jax.Array,
-    sizes: Any,
-    axes: Any,
-    keepdims: bool,
-    return_indices: bool,
-    backend: str,
-) -> eager.Compiled:
-    geometry = check.bins(check.array("inputs", x, ordered=True).shape, sizes, axes)
+def _max(check: eager.Reader, sizes: Any, axes: Any, keepdims: Any, indices: Any) -> eager.Compiled:
+    geometry = check.bins(check.shape(ordered=True), sizes, axes)
     return eager.compiled(
         pools.extremum,
+        check.request(geometry, allows_cudnn=True),
         squeezes=not check.flag("keepdims", keepdims),
-        function=check.function,
-        geometry=geometry,
-        backend=check.backend(backend),
-        indices=check.return_indices(return_indices, geometry),
+        indices=check.return_indices(indices, geometry),
     )
 
 
 @eager.pooling
-def _average(
-    check: Arguments, x: jax.Array, sizes: Any, axes: Any, keepdims: bool, backend: str
-) -> eager.Compiled:
+def _average(check: eager.Reader, sizes: Any, axes: Any, keepdims: Any) -> eager.Compiled:
     return eager.compiled(
         weighted.windowed_sum,
+        check.request(check.bins(check.shape(), sizes, axes), allows_cudnn=True),
         squeezes=not check.flag("keepdims", keepdims),
-        function=check.function,
-        geometry=check.bins(check.array("inputs", x).shape, sizes, axes),
-        backend=check.backend(backend),
         divisor=Divisor(Taps.REAL),
     )

@@ -6,7 +6,7 @@ import math
 import numbers
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, TypeAlias, TypedDict
 
 import jax
@@ -41,7 +41,24 @@ _MAX_ELEMENTS = 2**48  # beyond any memory, and well short of the overflow at wh
 _FREE_PADDED_COPY, _MAX_GROWTH = 2**26, 64
 _PADDINGS = ("VALID", "SAME", "SAME_LOWER")
 _IMPLIED_MODES = {"CIRCULAR": "wrap", "REFLECT": "reflect"}
-_FLAX_PADDINGS = (*_PADDINGS, "CAUSAL", *_IMPLIED_MODES)
+FLAX_PADDINGS = (*_PADDINGS, "CAUSAL", *_IMPLIED_MODES)
+
+
+# What a real number must be: in words, and as a test.
+Bounds: TypeAlias = tuple[str, Callable[[float], bool]]
+_POSITIVE: Bounds = "above 0 and finite", lambda x: 0 < x < math.inf
+_NOT_NEGATIVE: Bounds = "at least 0 and finite", lambda x: 0 <= x < math.inf
+NUMBERS: dict[str, Bounds] = {
+    "p": ("above 0", lambda p: p > 0),
+    "q": ("from 0 to 1", lambda q: 0 <= q <= 1),
+    "percentile": ("from -100 to 100", lambda x: abs(x) <= 100),
+    "divisor_override": ("None or a number other than 0", lambda x: abs(x) > 0),
+    "norm_type": ("a number other than 0", lambda x: abs(x) > 0),
+    "output_ratio": ("above 0 and at most 1", lambda x: 0 < x <= 1),
+    "canonical_level": ("finite", math.isfinite),
+    **dict.fromkeys(("canonical_size", "spatial_scale", "spatial_scales"), _POSITIVE),
+    **dict.fromkeys(("eps", "sigma", "truncate"), _NOT_NEGATIVE),
+}
 
 
 class _Stored(enum.Enum):
@@ -63,6 +80,11 @@ def is_sequence(value: Any) -> bool:
     if isinstance(value, np.ndarray | jax.Array):
         return value.ndim > 0
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def is_on_host(value: Any) -> bool:
+    """Whether it can be looked at. What is on a device would have to be waited for."""
+    return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,27 +128,20 @@ class Arguments:
             self.reject(name, value, "True or False", TypeError)
         return bool(value)
 
-    def number(self, name: str, value: Any) -> float:
-        value = self.static(name, value)
-        if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
-            value = value.item()
-        if isinstance(value, bool) or not isinstance(value, numbers.Real):
-            self.reject(name, value, "a real number", TypeError)
+    def number(self, name: str, value: Any, bounds: Bounds | None = None) -> float:
+        """Within the `bounds`, which are by default those that `NUMBERS` has for its name."""
+        number = self.static(name, value)
+        if isinstance(number, np.ndarray | np.generic) and number.ndim == 0:
+            number = number.item()
+        if isinstance(number, bool) or not isinstance(number, numbers.Real):
+            self.reject(name, number, "a real number", TypeError)
         try:
-            return float(value)
+            real = float(number)
         except OverflowError:
-            self.reject(name, value, "within the range of a float")
-
-    def exponent(self, value: Any) -> float:
-        if not (p := self.number("p", value)) > 0:
-            self.reject("p", value, "above 0")
-        return p
-
-    def divisor(self, value: Any) -> float:
-        divisor = self.number("divisor_override", value)
-        if divisor == 0 or math.isnan(divisor):
-            self.reject("divisor_override", value, "None or a number other than 0")
-        return divisor
+            self.reject(name, number, "within the range of a float")
+        if (bounds := bounds or NUMBERS.get(name)) and not bounds[1](real):
+            self.reject(name, value, bounds[0])
+        return real
 
     def choice(self, name: str, value: Any, choices: Sequence[str | None]) -> Any:
         """The one of `choices` that `value` spells, in any letter case."""
@@ -137,16 +152,12 @@ class Arguments:
                 return choice
         self.reject(name, value, "one of " + ", ".join(map(repr, choices)))
 
-    def backend(self, value: Any) -> str:
+    def backend(self, value: Any, allows_cudnn: bool = False) -> str:
         backend = self.choice("backend", value, BACKENDS)
         if backend == "auto":
-            backend = os.environ.get("JAXPOOL_BACKEND") or "auto"
-            return self.choice("JAXPOOL_BACKEND", backend, BACKENDS)
-        return backend
-
-    def backend_without_cudnn(self, value: Any) -> str:
-        backend = self.backend(value)
-        if backend in cudnn.BACKENDS:
+            default = os.environ.get("JAXPOOL_BACKEND") or "auto"
+            backend = self.choice("JAXPOOL_BACKEND", default, BACKENDS)
+        if backend in cudnn.BACKENDS and not allows_cudnn:
             self.reject("backend", backend, "'auto', 'native' or 'xla', as cuDNN has no such pool")
         return backend
 
@@ -238,16 +249,9 @@ class Arguments:
         weights = self.array("weights", value)
         if jnp.iscomplexobj(weights):
             self.reject("weights", weights.dtype, "real", TypeError)
-        # Those on a device would have to be waited for.
-        is_on_host = not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
-        if is_on_host and (least := np.min(value, initial=0)) < 0:
+        if is_on_host(value) and (least := np.min(value, initial=0)) < 0:
             self.reject("weights", least.item(), "at least 0")
         return self.broadcastable("weights", weights, shape, "inputs")
-
-    def floor(self, value: Any) -> float:
-        if not 0 <= (eps := self.number("eps", value)) < math.inf:
-            self.reject("eps", value, "at least 0 and finite")
-        return eps
 
     def dims(self, axes: Any, shape: Shape, name: str = "", sizes: Any = None) -> tuple[int, ...]:
         """The pooled dimensions, in the caller's order.
@@ -289,9 +293,7 @@ class Arguments:
         axes = self.static("axes", axes)
         entries = axes if is_sequence(axes) else (axes,)
         dims = [self.integer("axes", entry, axes, 1 - SIZE_LIMIT, accepts) for entry in entries]
-        if not all(-rank <= dim < rank for dim in dims):
-            self.reject("axes", axes, accepts)
-        if len({dim % rank for dim in dims}) < len(dims):
+        if len({dim % rank for dim in dims if -rank <= dim < rank}) < len(dims):
             self.reject("axes", axes, accepts)
         return tuple(dim % rank for dim in dims)
 
@@ -320,7 +322,7 @@ class Arguments:
                 self.sizes("window_shape", window_shape, count),
                 self.sizes("strides", 1 if strides is None else strides, count),
                 self.sizes("dilation", dilation, count),
-                self.padding(padding, count, _FLAX_PADDINGS if padding_mode else _PADDINGS),
+                self.padding(padding, count, FLAX_PADDINGS if padding_mode else _PADDINGS),
                 self.modes(padding_mode[0] if padding_mode else "constant", padding, count),
                 strict=True,
             )
@@ -361,40 +363,6 @@ class Arguments:
         geometry = Geometry.of(dims, list(map(Axis.bins, sizes, outs)))
         self.check_allocatable("output_shape", output_shape, geometry.out_shape(shape))
         return geometry
-
-    def check_without_input(self, arguments: dict[str, Any]) -> None:
-        """Rejects what no input could make right. A layer does so as soon as it is made."""
-        shapes = (arguments.get(name, 1) for name in ("axes", "window_shape", "output_shape"))
-        count = next((len(shape) for shape in shapes if is_sequence(shape)), None)
-        for name, value in arguments.items():
-            entries = count if count is not None else len(value) if is_sequence(value) else 1
-            match name, value:
-                case (
-                    "axes" | "strides" | "count_include_pad" | "divisor_override",
-                    None | _Stored(),
-                ):
-                    pass
-                case "axes", _:
-                    for axis in value if is_sequence(value) else [value]:
-                        self.integer(name, axis, value, 1 - SIZE_LIMIT, "one or more axes")
-                case "window_shape" | "strides" | "dilation", _:
-                    self.sizes(name, value, entries)
-                case "output_shape", _:
-                    self.sizes(name, value, entries, kept=(1,) * entries)
-                case "padding", _:
-                    self.padding(value, entries, _FLAX_PADDINGS)
-                case "padding_mode", _:
-                    self.modes(value, arguments["padding"], entries)
-                case "eps", _:
-                    self.floor(value)
-                case "ceil_mode" | "count_include_pad" | "keepdims" | "return_indices", _:
-                    self.flag(name, value)
-                case "activation" | "backend", _:
-                    self.choice(name, value, BACKENDS if name == "backend" else ACTIVATIONS)
-                case "p", _:
-                    self.exponent(value)
-                case "divisor_override", _:
-                    self.divisor(value)
 
     def check_allocatable(self, name: str, value: Any, result: Shape) -> None:
         if is_static(*result) and math.prod(result) > _MAX_ELEMENTS:

@@ -1,6 +1,5 @@
 """Blur pooling, and the window weights of common blurs."""
 
-import math
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Padding, PaddingMode, Sizes
-from jaxpool._api.statistic_arguments import MAX_TAPS, StatisticArguments
+from jaxpool._api.statistic_arguments import MAX_TAPS
 from jaxpool._backends.choose import Backend
 from jaxpool._core.statistics import weighted
 from jaxpool._geometry import Divisor, Taps
@@ -46,7 +45,7 @@ def blur_pool(
         Array([2., 5., 0.], dtype=float32)
     """
     windows = window_shape, strides, padding, 1, False, axes, padding_mode
-    return _blur("blur_pool", inputs, where, windows, backend)
+    return _blur("blur_pool", inputs, where, backend, windows)
 
 
 def gaussian_weights(sigma: float, size: int | None = None) -> np.ndarray:
@@ -66,8 +65,7 @@ def gaussian_weights(sigma: float, size: int | None = None) -> np.ndarray:
         13
     """
     check = Arguments("gaussian_weights")
-    if not 0 <= (width := check.number("sigma", sigma)) < math.inf:
-        check.reject("sigma", sigma, "at least 0 and finite")
+    width = check.number("sigma", sigma)
     if size is None:
         taps = 2 * int(min(4 * width + 0.5, MAX_TAPS)) + 1
     else:
@@ -88,17 +86,11 @@ def _binomial(taps: int) -> tuple[float, ...]:
 
 
 @eager.pooling
-def _blur(
-    check: StatisticArguments, x: jax.Array, windows: tuple[Any, ...], backend: str
-) -> eager.Compiled:
-    geometry = check.static_windows(check.array("inputs", x).shape, *windows)
+def _blur(check: eager.Reader, windows: Any) -> eager.Compiled:
+    geometry = check.static_windows(check.shape(), *windows)
     if any(axis.window > MAX_TAPS for axis in geometry.axes):
         check.reject("window_shape", windows[0], "at most 2^20 along each axis")
+    request, weights = check.request(geometry), tuple(_binomial(a.window) for a in geometry.axes)
     return eager.compiled(
-        weighted.windowed_sum,
-        function=check.function,
-        geometry=geometry,
-        backend=check.backend_without_cudnn(backend),
-        weights=tuple(_binomial(axis.window) for axis in geometry.axes),
-        divisor=Divisor(Taps.REAL),
+        weighted.windowed_sum, request, weights=weights, divisor=Divisor(Taps.REAL)
     )

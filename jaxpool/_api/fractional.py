@@ -12,10 +12,10 @@ from jax.typing import ArrayLike
 
 from jaxpool._api.arguments import Arguments, Options, Sizes, WithIndices, is_sequence
 from jaxpool._backends.choose import Backend
-from jaxpool._core.entry import entry_point
+from jaxpool._core.entry import Request, entry_point
 from jaxpool._core.sharding import placement
 from jaxpool._core.windows import pools
-from jaxpool._geometry import Axis, Geometry, Shape, Size, is_static
+from jaxpool._geometry import Axis, Geometry, Shape, Size, is_static, resized
 
 
 class _Options(Options):
@@ -113,22 +113,17 @@ def pool_with_samples(
         dims = check.dims(axes, x.shape, "output_shape", output_shape)
     geometry = check.windows(x.shape, window_shape, 1, "VALID", 1, False, dims)
     outs = dict(zip(dims, check.sizes("output_shape", output_shape, len(dims)), strict=True))
-    for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
+    for dim, axis in geometry.by_dim:
         if is_static(outs[dim], axis.out) and outs[dim] > axis.out:
             accepts = (
                 f"at most {axis.out} along axis {dim}, of size {axis.size} with a window of "
                 f"{axis.window}"
             )
             check.reject("output_shape", output_shape, accepts)
-    planes = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
-    return _fractional_max_pool(
-        x,
-        draw((*planes, len(dims))),
-        geometry=geometry,
-        outs=tuple(outs[dim] for dim in geometry.dims),
-        indices=check.return_indices(return_indices, geometry),
-        backend=check.backend_without_cudnn(backend),
-    )
+    planes = resized(x.shape, dict.fromkeys(dims, 1))
+    request = Request("fractional_max_pool", geometry, check.backend(backend))
+    indices, sizes = check.return_indices(return_indices, geometry), map(outs.get, geometry.dims)
+    return _fractional_max_pool(request, x, draw((*planes, len(dims))), tuple(sizes), indices)
 
 
 def single_key(check: Arguments, key: Any) -> jax.Array:
@@ -139,20 +134,14 @@ def single_key(check: Arguments, key: Any) -> jax.Array:
     return key
 
 
-@entry_point("geometry", "outs", "indices", "backend")
+@entry_point("request", "outs", "indices")
 def _fractional_max_pool(
-    x: jax.Array,
-    samples: jax.Array,
-    *,
-    geometry: Geometry,
-    outs: Shape,
-    indices: bool,
-    backend: str,
+    request: Request, x: jax.Array, samples: jax.Array, outs: Shape, indices: bool
 ) -> Any:
+    geometry = request.geometry
+
     def pool(x: jax.Array, samples: jax.Array) -> Any:
-        results = pools.extremum(
-            x, function="fractional_max_pool", geometry=geometry, backend=backend, indices=indices
-        )
+        results = pools.extremum(request, x, indices=indices)
         for i, (dim, out) in enumerate(zip(geometry.dims, outs, strict=True)):
             keep = functools.partial(_keep_starts, dim=dim, out=out, samples=samples[..., i])
             results = jax.tree.map(keep, results)
@@ -187,7 +176,7 @@ def _rows(x: jax.Array, positions: Any, dim: int) -> jax.Array:
         x,
         positions.astype(np.int32)[:, None],
         lax.GatherDimensionNumbers(others, (dim,), (dim,)),
-        [1 if d == dim else size for d, size in enumerate(x.shape)],
+        resized(x.shape, {dim: 1}),
         indices_are_sorted=True,
         mode="promise_in_bounds",
     )

@@ -4,7 +4,6 @@ Elements are taken relative to the one that dominates, and as logarithms, so no 
 range of a float.
 """
 
-import dataclasses
 import functools
 import math
 import numbers
@@ -18,14 +17,15 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpool._api import eager
-from jaxpool._api.arguments import Arguments, Sizes
+from jaxpool._api.arguments import Arguments, Sizes, is_on_host
 from jaxpool._backends.choose import Backend
-from jaxpool._backends.xla.reductions import accumulator_dtype
-from jaxpool._core.entry import entry_point
+from jaxpool._backends.xla.reductions import widened
+from jaxpool._core.entry import Request, entry_point
 from jaxpool._core.windows import pools
-from jaxpool._geometry import Divisor, Geometry, Taps
+from jaxpool._geometry import Divisor, Taps
 
 _SMALL_EXPONENT = 1 / 16
+_EXPONENTS = "finite, and not 0", lambda p: bool((np.isfinite(p) & np.not_equal(p, 0)).all())
 
 
 def gem_pool(
@@ -63,65 +63,47 @@ def gem_pool(
     """
     check = Arguments("gem_pool")
     x = check.array("inputs", inputs, ordered=True)
-    pool = _read(check.function, x, eps, axes, keepdims, backend)
+    pool = _read(check.function, x, backend, eps, axes, keepdims)
     return pool(x, _exponents(check, p), check.mask(where, x.shape))
 
 
 @eager.remembered
-def _read(
-    check: Arguments, x: jax.Array, eps: float, axes: Any, keepdims: bool, backend: str
-) -> Callable[..., jax.Array]:
-    means = _Means(check.bins(x.shape, 1, axes), check.backend_without_cudnn(backend))
-    return _compiled(means, check.floor(eps), check.flag("keepdims", keepdims))
+def _read(check: eager.Reader, eps: Any, axes: Any, keepdims: Any) -> Callable[..., jax.Array]:
+    request = check.request(check.bins(check.shape(), 1, axes))
+    return _compiled(request, check.number("eps", eps), check.flag("keepdims", keepdims))
 
 
 def _exponents(check: Arguments, p: Any) -> float | jax.Array:
-    exponents: float | jax.Array
     if isinstance(p, numbers.Real):
-        exponents = check.number("p", p)
-        is_valid = math.isfinite(exponents) and exponents != 0
-    else:
-        exponents = check.array("p", p, ordered=True)
-        is_on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(p))
-        is_valid = is_on_device or bool((np.isfinite(p) & np.not_equal(p, 0)).all())
-    if not is_valid:
-        check.reject("p", p, "finite, and not 0")
+        return check.number("p", p, _EXPONENTS)
+    exponents, (accepts, are_valid) = check.array("p", p, ordered=True), _EXPONENTS
+    if is_on_host(p) and not are_valid(p):
+        check.reject("p", p, accepts)
     return exponents
 
 
-@dataclasses.dataclass(frozen=True)
-class _Means:
-    geometry: Geometry
-    backend: str
-
-    def mean(self, x: jax.Array, mask: jax.Array | None) -> jax.Array:
-        divisor = Divisor(Taps.REAL)
-        return pools.windowed_sum(x, mask, function="gem_pool", divisor=divisor, **vars(self))
-
-    def dominant(self, x: jax.Array, p: jax.Array, mask: jax.Array | None) -> jax.Array:
-        """The largest element, or for a negative `p` the smallest."""
-        signed = lax.stop_gradient(jnp.where(p < 0, -x, x))
-        return jnp.abs(pools.extremum(signed, mask, function="gem_pool", **vars(self)))
+def _mean(request: Request, x: jax.Array, mask: jax.Array | None) -> jax.Array:
+    return pools.windowed_sum(request, x, mask, Divisor(Taps.REAL))
 
 
 @functools.lru_cache(eager.MAX_REMEMBERED)
-def _compiled(means: _Means, eps: float, keepdims: bool) -> Callable[..., jax.Array]:
-    dropped = () if keepdims else means.geometry.dims
+def _compiled(request: Request, eps: float, keepdims: bool) -> Callable[..., jax.Array]:
+    dropped = () if keepdims else request.geometry.dims
 
     def gem_pool(x: jax.Array, p: ArrayLike, mask: jax.Array | None) -> jax.Array:
-        sizes = enumerate(means.geometry.out_shape(x.shape))
+        sizes = enumerate(request.geometry.out_shape(x.shape))
         shape = tuple(size for dim, size in sizes if dim not in dropped)
         p = Arguments("gem_pool").broadcastable("p", jnp.asarray(p), shape, "the result")
         x = pools.promoted(x, jnp.mean)
         with jax.named_scope("gem_pool"):
-            wide = x.astype(accumulator_dtype(x.dtype))
+            wide = widened(x)
             if mask is not None:
                 wide = jnp.where(mask, wide, 1)
             p = jnp.expand_dims(p, dropped).astype(wide.dtype)
             # Nearer to 0 the result no longer changes, and products with `p` would underflow.
             least = jnp.finfo(p.dtype).eps ** 3
             p += lax.stop_gradient(jnp.where(jnp.abs(p) < least, jnp.copysign(least, p), 0))
-            y = _gem(means, jnp.maximum(wide, eps), p, mask)
+            y = _gem(request, jnp.maximum(wide, eps), p, mask)
             return jnp.squeeze(y.astype(x.dtype), dropped)
 
     return entry_point()(gem_pool)
@@ -139,9 +121,12 @@ def _log_ratio(x: jax.Array, scale: jax.Array) -> jax.Array:
 _log_ratio.defjvps(lambda dx, _, x, scale: dx / jnp.where(x > 0, x, math.inf), None)
 
 
-def _in_logs(means: _Means, x: jax.Array, p: jax.Array, mask: Any) -> tuple[jax.Array, jax.Array]:
+def _in_logs(
+    request: Request, x: jax.Array, p: jax.Array, mask: Any
+) -> tuple[jax.Array, jax.Array]:
     """The result, and `log(x / result)`."""
-    scale = means.dominant(x, p, mask)
+    # The largest element, or for a negative `p` the smallest.
+    scale = jnp.abs(pools.extremum(request, lax.stop_gradient(jnp.where(p < 0, -x, x)), mask))
     limit = jnp.finfo(x.dtype).max ** 0.45  # so that a weight of 0 cancels it, and its square
     # Where a zero, an infinity or a NaN dominates, that is the result, and the rest have no weight.
     is_settled = ~((scale > 0) & (scale < math.inf))
@@ -149,11 +134,11 @@ def _in_logs(means: _Means, x: jax.Array, p: jax.Array, mask: Any) -> tuple[jax.
     logs = jnp.where(is_settled & (x != scale), jnp.where(p < 0, limit, -limit), logs)
     if mask is not None:
         logs = jnp.where(mask, logs, 0)
-        scale = jnp.where(mask.any(means.geometry.dims, keepdims=True), scale, 0)
+        scale = jnp.where(mask.any(request.geometry.dims, keepdims=True), scale, 0)
     logs = jnp.clip(logs, -limit, limit)
     # Powers so near 1 would be rounded to it, so their distances from it are averaged.
     is_small = jnp.abs(p) < _SMALL_EXPONENT
-    mean = means.mean(jnp.where(is_small, jnp.expm1(p * logs), jnp.exp(p * logs)), mask)
+    mean = _mean(request, jnp.where(is_small, jnp.expm1(p * logs), jnp.exp(p * logs)), mask)
     whole = jnp.where(is_small, 1 + mean, mean)
     is_empty = ~(whole > 0)
     log_mean = jnp.where(
@@ -179,17 +164,17 @@ def _slope_terms(logs: jax.Array, p: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _gem(means: _Means, x: jax.Array, p: jax.Array, mask: Any) -> jax.Array:
-    return _in_logs(means, x, p, mask)[0]
+def _gem(request: Request, x: jax.Array, p: jax.Array, mask: Any) -> jax.Array:
+    return _in_logs(request, x, p, mask)[0]
 
 
 @_gem.defjvp
-def _gem_jvp(means: _Means, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _gem_jvp(request: Request, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     # The scale cancels out of the derivative. Dividing a tangent by it and multiplying back, as
     # the chain rule would, could overflow.
     (x, p, mask), (dx, dp, _) = primals, tangents
-    y, logs = _in_logs(means, x, p, mask)
+    y, logs = _in_logs(request, x, p, mask)
     slopes = jnp.where(x > 0, jnp.exp((p - 1) * logs), 0)
     slopes = jnp.where(jnp.isnan(y), y, slopes)
-    by_exponent = jnp.where(jnp.isinf(y), 0, y) * means.mean(_slope_terms(logs, p), mask)
-    return y, means.mean(slopes * dx, mask) + by_exponent * dp
+    by_exponent = jnp.where(jnp.isinf(y), 0, y) * _mean(request, _slope_terms(logs, p), mask)
+    return y, _mean(request, slopes * dx, mask) + by_exponent * dp

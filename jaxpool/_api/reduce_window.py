@@ -15,8 +15,9 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Padding, Sizes, is_sequence
+from jaxpool._backends.xla.reductions import worst
 from jaxpool._core.windows import pools
-from jaxpool._geometry import Axis, Geometry
+from jaxpool._geometry import Geometry
 from jaxpool._jax import tracing
 
 # The start of a scope, which outlives the caches of traces, and tells `explain` the reason.
@@ -73,7 +74,7 @@ def reduce_window(
         compiled = "it takes more than one array and a constant to start from"
     else:
         x = operand if isinstance(operand, jax.Array) else jnp.asarray(operand)
-        compiled = _read("reduce_window", x, name, start, *windows)
+        compiled = _read("reduce_window", x, "auto", name, start, *windows)
     if isinstance(compiled, str):
         with jax.named_scope(LEFT_TO_LAX + compiled):
             return _lax_reduce_window(operand, init_value, computation, *windows)
@@ -160,49 +161,35 @@ def unpatch() -> None:
 
 
 @eager.remembered
-def _read(
-    check: Arguments, x: jax.Array, reduction: str, start: Any, *windows: Any
-) -> eager.Compiled | str:
+def _read(check: eager.Reader, reduction: str, start: Any, *windows: Any) -> eager.Compiled | str:
     """The call as a pool, or why it is one for `lax` to run or to refuse."""
-    if start not in _identities(reduction, x.dtype):
+    if start not in _identities(reduction, check.x.dtype):
         return f"it starts from {start}, which is not the identity of {reduction}"
-    if isinstance(geometry := _geometry(check, x.shape, *windows), str):
+    if isinstance(geometry := _geometry(check, *windows), str):
         return geometry
-    function = f"{check.function}_{reduction}"
-    call = {"function": function, "geometry": geometry, "backend": check.backend("auto")}
+    request = check.request(geometry, allows_cudnn=True)
+    request = request._replace(function=f"{check.function}_{reduction}")
     if reduction == "add":
-        return eager.compiled(pools.windowed_sum, divisor=None, **call)
-    return eager.compiled(pools.extremum, minimum=reduction == "min", **call)
+        return eager.compiled(pools.windowed_sum, request)
+    return eager.compiled(pools.extremum, request, minimum=reduction == "min")
 
 
 def _identities(reduction: str, dtype: Any) -> tuple[float, ...]:
     if reduction == "add":
         return (0,) if jnp.issubdtype(dtype, jnp.number) else ()
-    if dtype == np.bool_:
-        low, high = 0.0, 1.0
-    elif jnp.issubdtype(dtype, jnp.integer):
-        low, high = jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
-    elif not jnp.issubdtype(dtype, jnp.floating):
+    if not any(jnp.issubdtype(dtype, kind) for kind in (np.bool_, jnp.integer, jnp.floating)):
         return ()
-    elif np.isinf(np.array(math.inf).astype(dtype)):
-        low, high = -math.inf, math.inf
-    else:
-        low, high = float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)
+    minimum = reduction == "min"
+    identity = minimum if dtype == np.bool_ else worst(dtype, minimum).item()
     # Flax passes an infinity whatever the dtype, and `lax` takes that as the identity too.
-    return (low, -math.inf) if reduction == "max" else (high, math.inf)
+    return identity, math.inf if minimum else -math.inf
 
 
 def _geometry(
-    check: Arguments,
-    shape: tuple[int, ...],
-    window: Any,
-    strides: Any,
-    padding: Any,
-    base_dilation: Any,
-    dilation: Any,
+    check: eager.Reader, window: Any, strides: Any, padding: Any, base_dilation: Any, dilation: Any
 ) -> Geometry | str:
     """The axes that the call really pools, or why jaxpool cannot take it."""
-    rank = len(shape)
+    shape, rank = check.x.shape, check.x.ndim
     strides, base_dilation, dilation = (
         (1,) * rank if sizes is None else sizes for sizes in (strides, base_dilation, dilation)
     )
@@ -216,7 +203,7 @@ def _geometry(
             return "it has a base dilation"
     except (TypeError, ValueError):
         return _NO_WINDOWS
-    dims = [dim for dim, axis in enumerate(axes) if axis != Axis(axis.size, axis.size)]
+    dims = [dim for dim, axis in enumerate(axes) if not axis.is_identity]
     if not dims:
         return "it pools no axis"
     if dims[-1] - dims[0] == 2:

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._api.arguments import Arguments, Sizes, is_sequence
+from jaxpool._api.arguments import Arguments, Sizes, is_on_host, is_sequence
 from jaxpool._backends.choose import Backend
 from jaxpool._core.regions import pools
 from jaxpool._core.regions.boxes import EDGE_LIMIT
 from jaxpool._core.regions.pools import Request, Sampling
-from jaxpool._geometry import SIZE_LIMIT, Shape, is_static
+from jaxpool._geometry import SIZE_LIMIT, Shape, is_static, resized
 from jaxpool._regions import MAX_SAMPLING_RATIO, MAX_SIZE
 
 
@@ -58,7 +58,7 @@ def roi_align(
     """
     check = RegionArguments("roi_align")
     x, corners = check.array("inputs", inputs), check.coordinates("boxes", boxes)
-    scales = (check.positive("spatial_scale", spatial_scale),)
+    scales = (check.number("spatial_scale", spatial_scale),)
     sampling = Sampling(scales, check.ratio(sampling_ratio), check.flag("aligned", aligned))
     request = check.request("inputs", [x], corners, output_shape, axes, backend)
     return pools.align(request, sampling, [x], corners)
@@ -118,8 +118,8 @@ def multiscale_roi_align(
         tuple(scales[i] for i in order),
         check.ratio(sampling_ratio),
         check.flag("aligned", aligned),
-        check.positive("canonical_size", canonical_size),
-        check.finite("canonical_level", canonical_level),
+        check.number("canonical_size", canonical_size),
+        check.number("canonical_level", canonical_level),
     )
     request = check.request("levels", maps, corners, output_shape, axes, backend)
     return pools.align(request, sampling, [maps[i] for i in order], corners)
@@ -158,7 +158,7 @@ def roi_max_pool(
     """
     check = RegionArguments("roi_max_pool")
     x, corners = check.array("inputs", inputs, ordered=True), check.coordinates("boxes", boxes)
-    scale = check.positive("spatial_scale", spatial_scale)
+    scale = check.number("spatial_scale", spatial_scale)
     request = check.request("inputs", [x], corners, output_shape, axes, backend)
     check.check_exact_bins(request, x.shape)
     return pools.maximum(request, scale, x, corners)
@@ -170,39 +170,11 @@ class RegionArguments(Arguments):
 
     def coordinates(self, name: str, value: Any) -> jax.Array:
         """Real numbers. Those from the host become floats first, as an int64 would wrap."""
-        if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        if not is_on_host(value):
             return self.array(name, value, ordered=True)
         array = self.array(name, value, ordered=True, convert=np.asarray)
         with np.errstate(over="ignore"):
             return jnp.asarray(array, None if jnp.issubdtype(array.dtype, jnp.floating) else float)
-
-    def positive(self, name: str, value: Any) -> float:
-        number = self.number(name, value)
-        if not 0 < number < math.inf:
-            self.reject(name, value, "above 0 and finite")
-        return number
-
-    def finite(self, name: str, value: Any) -> float:
-        if not math.isfinite(number := self.number(name, value)):
-            self.reject(name, value, "finite")
-        return number
-
-    def check_without_input(self, arguments: dict[str, Any]) -> None:
-        super().check_without_input(arguments)
-        for name, value in arguments.items():
-            match name:
-                case "output_shape":
-                    self.sizes(name, value, 2)
-                case "spatial_scale" | "canonical_size":
-                    self.positive(name, value)
-                case "spatial_scales":
-                    self.pyramid(value, len(value) if is_sequence(value) else 1)
-                case "canonical_level":
-                    self.finite(name, value)
-                case "sampling_ratio":
-                    self.ratio(value)
-                case "aligned":
-                    self.flag(name, value)
 
     def ratio(self, value: Any) -> int:
         accepts = f"an integer of at most {MAX_SAMPLING_RATIO}"
@@ -216,7 +188,7 @@ class RegionArguments(Arguments):
         given = self.static("spatial_scales", value)
         if not is_sequence(given) or len(given) != count:
             self.reject("spatial_scales", value, f"one number for each of the {count} levels")
-        scales = [self.positive("spatial_scales", scale) for scale in given]
+        scales = [self.number("spatial_scales", scale) for scale in given]
         levels = -np.log2(sorted(scales, reverse=True))
         if count > 1 and not np.allclose(levels, round(levels[0]) + np.arange(count), 0, 1e-6):
             self.reject("spatial_scales", value, "consecutive powers of two, such as (1/4, 1/8)")
@@ -247,18 +219,14 @@ class RegionArguments(Arguments):
             accepts = f"of shape (*batch, R, 4), with batch axes that {name} of shape {shape} has"
             self.reject("boxes", boxes.shape, f"{accepts} before its height and width")
 
-        def resized(shape: Shape, sizes: Shape) -> Shape:
-            new = dict(zip(dims, sizes, strict=True))
-            return tuple(new.get(dim, size) for dim, size in enumerate(shape))
-
         out = self.sizes(self.output_name, output_shape, 2)
+        bins = dict(zip(dims, out, strict=True))
         if any(is_static(size) and size > MAX_SIZE for size in out):
             self.reject(self.output_name, output_shape, "at most 2^24 along each axis")
-        self.check_allocatable(
-            self.output_name, output_shape, (boxes.shape[-2], *resized(shape, out))
-        )
+        pooled = resized(shape, bins)
+        self.check_allocatable(self.output_name, output_shape, (boxes.shape[-2], *pooled))
         shapes = [x.shape for x in levels]
-        if any(resized(other, out) != resized(shape, out) for other in shapes):
+        if any(resized(other, bins) != pooled for other in shapes):
             self.reject(name, shapes, "of shapes that differ only in height and width")
         sizes = [[other[dim] for dim in dims] for other in shapes]
         if any(is_static(size) and not 0 < size <= MAX_SIZE for pair in sizes for size in pair):
@@ -266,7 +234,7 @@ class RegionArguments(Arguments):
         pixels = images * sum(map(math.prod, sizes))
         if is_static(pixels) and pixels >= SIZE_LIMIT:
             self.reject(name, shapes, "of fewer than 2^31 pixels for the boxes to choose from")
-        return Request(self.function, dims, out, self.backend_without_cudnn(backend))
+        return Request(self.function, dims, out, self.backend(backend))
 
     def check_exact_bins(self, request: Request, shape: Shape) -> None:
         for dim, out in zip(request.dims, request.out, strict=True):

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Arguments, Options, Padding, PaddingMode, Sizes, WithIndices
-from jaxpool._api.statistic_arguments import StatisticArguments, WindowWeights, plain
+from jaxpool._api.statistic_arguments import WindowWeights, plain
 from jaxpool._backends.activation import Activation
 from jaxpool._backends.choose import Backend
 from jaxpool._core.statistics import counts, weighted
@@ -107,8 +107,8 @@ def max_pool(
         (Array([5, 5, 5], dtype=int32), Array([1, 1, 2], dtype=int32))
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    options = return_indices, min_count, activation, backend
-    return _extremum("max_pool", inputs, where, windows, *options)
+    options = return_indices, min_count, activation
+    return _extremum("max_pool", inputs, where, backend, windows, *options)
 
 
 @overload
@@ -190,8 +190,8 @@ def min_pool(
         Array([1, 1, 2], dtype=int32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    options = return_indices, min_count, activation, backend
-    return _extremum("min_pool", inputs, where, windows, *options)
+    options = return_indices, min_count, activation
+    return _extremum("min_pool", inputs, where, backend, windows, *options)
 
 
 def avg_pool(
@@ -255,8 +255,8 @@ def avg_pool(
         is_plain = where is weights is window_weights is min_count is None
         count_include_pad = is_plain and not is_causal
     averaging = count_include_pad, divisor_override
-    options = averaging, plain(window_weights), min_count, activation, backend
-    return _sum("avg_pool", inputs, where, windows, *options, weights=weights)
+    options = averaging, plain(window_weights), min_count, activation
+    return _sum("avg_pool", inputs, where, backend, windows, *options, weights=weights)
 
 
 def sum_pool(
@@ -306,56 +306,38 @@ def sum_pool(
         Array([3, 7, 5], dtype=int32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    options = None, plain(window_weights), min_count, activation, backend
-    return _sum("sum_pool", inputs, where, windows, *options, weights=weights)
+    options = None, plain(window_weights), min_count, activation
+    return _sum("sum_pool", inputs, where, backend, windows, *options, weights=weights)
 
 
 @eager.pooling
 def _extremum(
-    check: StatisticArguments,
-    x: jax.Array,
-    windows: tuple[Any, ...],
-    return_indices: bool,
-    min_count: int | None,
-    activation: str | None,
-    backend: str,
+    check: eager.Reader, windows: Any, return_indices: Any, min_count: Any, activation: Any
 ) -> eager.Compiled:
-    geometry = check.windows(check.array("inputs", x, ordered=True).shape, *windows)
+    geometry = check.windows(check.shape(ordered=True), *windows)
     indices = check.return_indices(return_indices, geometry)
     return eager.compiled(
         counts.extremum,
-        function=check.function,
-        geometry=geometry,
-        backend=check.backend(backend),
+        check.request(geometry, allows_cudnn=True),
         minimum=check.function == "min_pool",
-        activation=check.activation(activation, x),
+        activation=check.activation(activation, check.x),
         indices=indices,
-        min_count=check.min_count(min_count, geometry.taps, x.dtype, indices),
+        min_count=check.min_count(min_count, geometry.taps, check.x.dtype, indices),
     )
 
 
 @eager.pooling
 def _sum(
-    check: StatisticArguments,
-    x: jax.Array,
-    windows: tuple[Any, ...],
-    averaging: tuple[bool, float | None] | None,
-    window_weights: Any,
-    min_count: int | None,
-    activation: str | None,
-    backend: str,
+    check: eager.Reader, windows: Any, averaging: Any, weights: Any, min_count: Any, activation: Any
 ) -> eager.Compiled:
-    divisor = averaging and _divisor(check, *averaging)
-    read = check.windows if window_weights is None else check.static_windows
-    geometry = read(check.array("inputs", x).shape, *windows)
+    divisor, x = averaging and _divisor(check, *averaging), check.x
+    geometry = (check.windows if weights is None else check.static_windows)(check.shape(), *windows)
     result = pools.promoted_dtype(x.dtype, jnp.mean if averaging else jnp.sum)
-    weights = check.window_weights(window_weights, x.shape, windows, geometry, signed=not averaging)
+    weights = check.window_weights(weights, x.shape, windows, geometry, signed=not averaging)
     return eager.compiled(
         weighted.windowed_sum,
-        function=check.function,
+        check.request(geometry, allows_cudnn=not weights),
         divisor=divisor,
-        geometry=geometry,
-        backend=check.backend_without_cudnn(backend) if weights else check.backend(backend),
         weights=check.whole(weights, result) if jnp.issubdtype(result, jnp.integer) else weights,
         activation=check.activation(activation, x),
         min_count=check.min_count(min_count, geometry.taps, result),
@@ -364,4 +346,6 @@ def _sum(
 
 def _divisor(check: Arguments, count_include_pad: bool, override: float | None) -> Divisor:
     taps = Taps.PADDED if check.flag("count_include_pad", count_include_pad) else Taps.REAL
-    return Divisor(taps) if override is None else Divisor(Taps.NONE, check.divisor(override))
+    if override is None:
+        return Divisor(taps)
+    return Divisor(Taps.NONE, check.number("divisor_override", override))

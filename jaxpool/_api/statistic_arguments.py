@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpool._api.arguments import Arguments, is_sequence
-from jaxpool._core.statistics.quantiles import METHODS
 from jaxpool._geometry import SIZE_LIMIT, Geometry, Shape, Weights, is_static
 
 WindowWeights: TypeAlias = Sequence[float] | Sequence[Sequence[float] | np.ndarray] | np.ndarray
@@ -30,9 +29,7 @@ class StatisticArguments(Arguments):
         geometry = self.windows(shape, *windows)
         if not is_static(*(axis.extent for axis in geometry.axes)):
             self.reject("window_shape", windows[0], "of known sizes, not symbolic ones", TypeError)
-        spans = {dim: axis.span for dim, axis in geometry.by_dim}
-        padded = tuple(spans.get(dim, size) for dim, size in enumerate(shape))
-        self.check_paddable(windows[2], geometry, shape, padded)
+        self.check_paddable(windows[2], geometry, shape, geometry.spanned_shape(shape))
         return geometry
 
     def vectors(self, value: Any, may_be_negative: bool) -> list[np.ndarray]:
@@ -100,25 +97,9 @@ class StatisticArguments(Arguments):
             self.reject("ddof", value, "0 with window_weights")
         return ddof
 
-    def quantile(self, value: Any) -> float:
-        if not 0 <= (q := self.number("q", value)) <= 1:
-            self.reject("q", value, "from 0 to 1")
-        return q
-
     def check_rankable(self, name: str, value: Any, geometry: Geometry) -> None:
         pixels = math.prod(axis.span for axis in geometry.axes)
         if is_static(pixels) and pixels >= SIZE_LIMIT:
             self.reject("inputs", pixels, "of under 2^31 elements in the padded, pooled axes")
         if geometry.taps > MAX_TAPS:
             self.reject(name, value, "of at most 2^20 elements (for whole axes, use jnp.quantile)")
-
-    def check_without_input(self, arguments: dict[str, Any]) -> None:
-        super().check_without_input(arguments)
-        self.min_count(
-            arguments.get("min_count"), has_indices=arguments.get("return_indices", False)
-        )
-        self.ddof(arguments.get("ddof", 0), arguments.get("window_weights"))
-        self.quantile(arguments.get("q", 0.5))
-        self.choice("method", arguments.get("method", "linear"), METHODS)
-        if arguments.get("window_weights") is not None:
-            self.vectors(arguments["window_weights"], may_be_negative=self.function == "SumPool")

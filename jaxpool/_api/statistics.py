@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.arguments import Padding, PaddingMode, Sizes
-from jaxpool._api.statistic_arguments import StatisticArguments, WindowWeights, plain
+from jaxpool._api.statistic_arguments import WindowWeights, plain
 from jaxpool._backends.choose import Backend
 from jaxpool._core.statistics import quantiles, variance
 from jaxpool._core.statistics.quantiles import Method
@@ -58,8 +58,8 @@ def var_pool(
         Array([1., 0., 9.], dtype=float32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    options = ddof, plain(window_weights), min_count, backend
-    return _variance("var_pool", inputs, where, windows, *options)
+    options = ddof, plain(window_weights), min_count
+    return _variance("var_pool", inputs, where, backend, windows, *options)
 
 
 def std_pool(
@@ -105,8 +105,8 @@ def std_pool(
         Array([1., 0., 3.], dtype=float32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    options = ddof, plain(window_weights), min_count, backend
-    return _variance("std_pool", inputs, where, windows, *options)
+    options = ddof, plain(window_weights), min_count
+    return _variance("std_pool", inputs, where, backend, windows, *options)
 
 
 def median_pool(
@@ -149,7 +149,7 @@ def median_pool(
         Array([5. , 2. , 3. , 3. , 3.5], dtype=float32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    return _quantile("median_pool", inputs, where, windows, 0.5, method, min_count, backend)
+    return _quantile("median_pool", inputs, where, backend, windows, 0.5, method, min_count)
 
 
 def quantile_pool(
@@ -196,29 +196,21 @@ def quantile_pool(
         Array([7., 7.], dtype=float32)
     """
     windows = window_shape, strides, padding, dilation, ceil_mode, axes, padding_mode
-    return _quantile("quantile_pool", inputs, where, windows, q, method, min_count, backend)
+    return _quantile("quantile_pool", inputs, where, backend, windows, q, method, min_count)
 
 
 @eager.pooling
 def _variance(
-    check: StatisticArguments,
-    x: jax.Array,
-    windows: tuple[Any, ...],
-    ddof: int,
-    window_weights: Any,
-    min_count: int | None,
-    backend: str,
+    check: eager.Reader, windows: Any, ddof: Any, weights: Any, min_count: Any
 ) -> eager.Compiled:
-    if jnp.iscomplexobj(x):
+    if jnp.iscomplexobj(x := check.x):
         check.reject("inputs", x.dtype, "real (add the variances of the two parts)", TypeError)
-    geometry = check.static_windows(check.array("inputs", x).shape, *windows)
+    geometry = check.static_windows(check.shape(), *windows)
     return eager.compiled(
         variance.variance,
-        function=check.function,
-        geometry=geometry,
-        backend=check.backend_without_cudnn(backend),
-        weights=check.window_weights(window_weights, x.shape, windows, geometry, signed=False),
-        ddof=check.ddof(ddof, window_weights),
+        check.request(geometry),
+        weights=check.window_weights(weights, x.shape, windows, geometry, signed=False),
+        ddof=check.ddof(ddof, weights),
         min_count=check.min_count(min_count, geometry.taps),
         takes_root=check.function == "std_pool",
     )
@@ -226,24 +218,16 @@ def _variance(
 
 @eager.pooling
 def _quantile(
-    check: StatisticArguments,
-    x: jax.Array,
-    windows: tuple[Any, ...],
-    q: float,
-    method: str,
-    min_count: int | None,
-    backend: str,
+    check: eager.Reader, windows: Any, q: Any, method: Any, min_count: Any
 ) -> eager.Compiled:
-    geometry = check.static_windows(check.array("inputs", x, ordered=True).shape, *windows)
+    geometry = check.static_windows(check.shape(ordered=True), *windows)
     check.check_rankable("window_shape", windows[0], geometry)
     method = check.choice("method", method, quantiles.METHODS)
-    result = np.float32 if method in ("linear", "midpoint") else x.dtype
+    result = np.float32 if method in ("linear", "midpoint") else check.x.dtype
     return eager.compiled(
         quantiles.quantile,
-        function=check.function,
-        geometry=geometry,
-        backend=check.backend_without_cudnn(backend),
-        q=check.quantile(q),
+        check.request(geometry),
+        q=check.number("q", q),
         method=method,
         min_count=check.min_count(min_count, geometry.taps, result),
     )

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpool._api.arguments import Arguments, Sizes
+from jaxpool._api.arguments import Arguments, Sizes, is_on_host
 from jaxpool._backends.choose import Backend
+from jaxpool._core.entry import Request
 from jaxpool._core.windows import pools
-from jaxpool._geometry import SIZE_LIMIT, Axis, Geometry
+from jaxpool._geometry import SIZE_LIMIT, Axis, Geometry, resized
 
 
 def max_unpool(
@@ -55,21 +56,20 @@ def max_unpool(
     counts = [y.shape[dim] for dim in dims]
     check.check_indexable("output_shape", output_shape, sizes)
     check.check_indexable("values", y.shape, counts)
-    placed = dict(zip(dims, sizes, strict=True))
-    shape = tuple(placed.get(dim, size) for dim, size in enumerate(y.shape))
+    shape = resized(y.shape, dict(zip(dims, sizes, strict=True)))
     check.check_allocatable("output_shape", output_shape, shape)
-    resolved = check.backend_without_cudnn(backend)
+    resolved = check.backend(backend)
     if 0 in counts:
         return jnp.zeros(shape, y.dtype)
     # Only the two sizes of each axis matter here, and bins can relate any two.
     geometry = Geometry.of(dims, list(map(Axis.bins, sizes, counts)))
-    return pools.unpool(y, positions, function=check.function, geometry=geometry, backend=resolved)
+    return pools.unpool(Request(check.function, geometry, resolved), y, positions)
 
 
 def _as_int32(check: Arguments, indices: Any) -> jax.Array:
     """Converts without wrapping: an index beyond int32 must stay outside the output."""
-    on_host = not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(indices))
-    array: Any = check.array("indices", indices, convert=np.asarray if on_host else jnp.asarray)
+    convert = np.asarray if is_on_host(indices) else jnp.asarray
+    array: Any = check.array("indices", indices, convert=convert)
     if array.size != 0 and not jnp.issubdtype(array.dtype, jnp.integer):
         check.reject("indices", array.dtype, "of an integer dtype", TypeError)
     narrow = jnp.asarray(array.astype(np.int32))

@@ -33,11 +33,11 @@ class Choice(NamedTuple):
     first_pooled_axis: int | None = None  # where to move the pooled axes for the call, if at all
 
 
-def require(function: str, backend: str, obstacle: str | None) -> None:
+def require(request: Any, obstacle: str | None) -> None:
     """A backend that is asked for by name does the whole call, or raises the reason it cannot."""
-    if obstacle and backend not in ("auto", "xla"):
+    if obstacle and (backend := request.backend) not in ("auto", "xla"):
         others = "'auto' or 'xla'" if backend == "native" else "'auto' or 'native'"
-        raise ValueError(f"{function}: backend={backend!r} {obstacle}; use {others}")
+        raise ValueError(f"{request.function}: backend={backend!r} {obstacle}; use {others}")
 
 
 def choose(backend: str, site: Site, can_fuse: bool) -> Choice:
@@ -58,8 +58,10 @@ def choose(backend: str, site: Site, can_fuse: bool) -> Choice:
     return Choice(Runner.KERNELS if backend == "native" else Runner.CUDNN, "it was asked for")
 
 
-def without_kernels(backend: str, site: Site) -> Choice:
-    """For a primitive that only the CPU has kernels for, anywhere else."""
+def only_on_cpu(backend: str, site: Site, can_fuse: bool) -> Choice:
+    """In place of `choose`, for a primitive that only the CPU has kernels for."""
+    if site.platforms == ("cpu",):
+        return choose(backend, site, can_fuse)
     if backend == "native":
         platforms = ", ".join(site.platforms)
         raise ValueError(
@@ -129,8 +131,8 @@ def _suits_library_fusion(site: Site) -> bool:
 
 
 def _has_layer_to_fuse(site: Site) -> bool:
-    product = site.survey.follows_product or site.next_convolution
-    return product is not None and product.spatial_axes in (0, 2)
+    product = site.survey.follows_product
+    return (product.spatial_axes if product else site.axes_convolved_next) in (0, 2)
 
 
 def _on_cuda(site: Site, geometry: Geometry, can_fuse: bool) -> Choice | None:

@@ -38,15 +38,14 @@ def obstacle(dtype: np.dtype, shape: Shape, geometry: Geometry, counts_padding: 
     inner = math.prod(shape[geometry.dims[-1] + 1 :])
     if max(geometry.in_pixels, geometry.out_pixels) * inner >= SIZE_LIMIT:
         return f"takes fewer than 2^31 elements in one image, got an input of shape {shape}"
-    taps, results = math.prod(axis.window for axis in geometry.axes), geometry.out_pixels * inner
+    taps, results = geometry.taps, geometry.out_pixels * inner
     if taps > _SHORT_WINDOW_TAPS and results > _LONG_WINDOW_RESULTS:
         return (
             f"may be wrong for more than 2^23 results in one image from windows of more than "
             f"{_SHORT_WINDOW_TAPS} elements, got {results} from windows of {taps}"
         )
-    return next(
-        filter(None, (_axis_obstacle(axis, counts_padding) for axis in geometry.axes)), None
-    )
+    obstacles = (_axis_obstacle(axis, counts_padding) for axis in geometry.axes)
+    return next(filter(None, obstacles), None)
 
 
 def _axis_obstacle(axis: Axis, counts_padding: bool) -> str | None:

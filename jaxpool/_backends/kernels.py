@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpool._backends.activation import ACTIVATIONS
 from jaxpool._backends.site import Site
-from jaxpool._geometry import PLAIN_SUM, Divisor, Geometry, Shape, is_static
+from jaxpool._geometry import PADDING_MODES, PLAIN_SUM, Divisor, Geometry, Shape, is_static
 
 MAX_AXES = 3
 DTYPES = (
@@ -46,6 +46,10 @@ def geometry_call(geometry: Geometry, **attributes: Any) -> CustomCall:
     first = geometry.dims[0]
     axes = np.array([axis.fields for axis in geometry.axes], np.int64).ravel()
     return CustomCall(first, {"first_axis": np.int64(first), "axes": axes, **attributes})
+
+
+def modes(geometry: Geometry) -> np.ndarray:
+    return np.array([PADDING_MODES.index(axis.mode) for axis in geometry.axes], np.int64)
 
 
 def window_call(

@@ -27,7 +27,7 @@ class Product(NamedTuple):
     """A convolution or a matrix product."""
 
     spatial_axes: int  # 0 for a matrix product
-    element_type: str = ""  # such as "f32"
+    element_type: str  # such as "f32"
 
 
 class Survey(NamedTuple):
@@ -109,11 +109,11 @@ class Site:
         return bool(program.consumers(self.values[0]))
 
     @property
-    def next_convolution(self) -> Product | None:
-        """One that takes the result directly."""
+    def axes_convolved_next(self) -> int | None:
+        """How many spatial axes a convolution has that takes the result directly, if one does."""
         for equation in program.consumers(self.values[0]):
             if equation.primitive.name == "conv_general_dilated":
-                return Product(equation.invars[1].aval.ndim - 2)
+                return equation.invars[1].aval.ndim - 2
         return None
 
     @property

@@ -2,13 +2,25 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxpool._core.sharding import placement
+from jaxpool._geometry import Geometry
 from jaxpool._jax import tracing
 
 # Each is called before every pool, also where JAX has its trace in a cache.
 observers: list[Callable[[], None]] = []
+
+
+class Request(NamedTuple):
+    """What all pools of windows are told."""
+
+    function: str  # the public one, for errors and for `explain`
+    geometry: Geometry
+    backend: str
+
+    def over(self, geometry: Geometry) -> "Request":
+        return self._replace(geometry=geometry)
 
 
 def entry_point(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

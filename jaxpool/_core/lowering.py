@@ -8,7 +8,7 @@ from typing import Any
 from jaxpool._backends import cuda
 from jaxpool._backends.choose import Runner
 from jaxpool._backends.site import Origin, Site, on_one_device
-from jaxpool._core.route import Kernel, PerDevice, Rewrite, Route, Xla, route
+from jaxpool._core.route import Kernel, PerDevice, Query, Rewrite, Route, Xla, route
 from jaxpool._core.sharding import placement
 from jaxpool._jax import meshes, mlir, partitioner
 
@@ -21,7 +21,7 @@ def lower(primitive: Any, ctx: mlir.Context, *values: Any, backend: Any, **param
     """The lowering rule of a `Pool`."""
     hear = listener.get()
     site = Site(ctx, values, params.get("geometry"), is_dry_run=hear is not None)
-    taken = route(primitive, site, backend, params)
+    taken = route(Query(primitive, site, backend, params))
     if hear:
         hear(primitive, site, taken)
     results = _emit(primitive, site, taken)

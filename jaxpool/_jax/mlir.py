@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -131,28 +131,38 @@ def custom_call(
         element = ir.RankedTensorType(operands[i].type).element_type
         operands[i] = stablehlo.reshape(ir.RankedTensorType.get(shape, element), operands[i])
     ctx = ctx.replace(avals_in=avals)
+    batch, arrays = avals[0].shape[:batch_rank], [*avals, *ctx.avals_out]
+    shared = [range(batch_rank * (x.shape[:batch_rank] == batch)) for x in arrays]  # not scratch
     partitioning = {
         "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch_rank)}),
-        "sdy.sharding_rule": _shardy_rule(batch_rank, ctx.avals_in, ctx.avals_out),
+        "sdy.sharding_rule": shardy_rule(ctx, shared),
     }
     return jax.ffi.ffi_lowering(target, extra_attributes=partitioning)(ctx, *operands, **attributes)
 
 
-def shardy_factor(number: int) -> str:
+def _shardy_factor(number: int) -> str:
     return "ijklmnopqrstuvwxyz"[number] if number < 18 else f"z_{number - 17}"
 
 
-def _shardy_rule(batch_rank: int, operands: Sequence[Any], results: Sequence[Any]) -> ir.Attribute:
-    """The rule for arrays that share their batch axes, and no other. Scratch shares none."""
-    batch = operands[0].shape[:batch_rank]
-    sizes = list(batch)
+def shardy_rule(ctx: Context, shared: Sequence[Collection[int]]) -> ir.Attribute:
+    """That the operands and the results are split alike along their `shared` dimensions.
 
-    def factors(aval: Any) -> str:
-        shared = batch_rank if aval.shape[:batch_rank] == batch else 0
-        own = range(len(sizes), len(sizes) + aval.ndim - shared)
-        sizes.extend(aval.shape[shared:])
-        return "[" + ", ".join(map(shardy_factor, [*range(shared), *own])) + "]"
-
-    mapping = "->".join(f"({', '.join(map(factors, side))})" for side in (operands, results))
-    listed = ", ".join(f"{shardy_factor(factor)}={size}" for factor, size in enumerate(sizes))
-    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{listed}}}, custom>")
+    As for `reduce_window`, a factor stands for a dimension even where its sizes differ.
+    """
+    arrays: list[Any] = [*ctx.avals_in, *ctx.avals_out]
+    sizes: dict[Any, set[int]] = {}
+    factors = [
+        [dim if dim in dims else (i, dim) for dim in range(x.ndim)]
+        for i, (x, dims) in enumerate(zip(arrays, shared, strict=True))
+    ]
+    for x, own in zip(arrays, factors, strict=True):
+        for factor, size in zip(own, x.shape, strict=True):
+            sizes.setdefault(factor, set()).add(size)
+    names = {factor: _shardy_factor(number) for number, factor in enumerate(sizes)}
+    spelled = ["[" + ", ".join(map(names.__getitem__, own)) + "]" for own in factors]
+    count = len(ctx.avals_in)
+    mapping = f"({', '.join(spelled[:count])})->({', '.join(spelled[count:])})"
+    listed = ", ".join(f"{names[factor]}={max(each)}" for factor, each in sizes.items())
+    resized = ", ".join(names[factor] for factor, each in sizes.items() if len(each) > 1)
+    kinds = f" permutation={{{resized}}}" if resized else ""
+    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{listed}}}{kinds}, custom>")

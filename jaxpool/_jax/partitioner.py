@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend.mlir import ir, passmanager
 
 from jaxpool._jax.meshes import Devices
-from jaxpool._jax.mlir import Context, is_exporting, is_offloaded, platforms, shardy_factor
+from jaxpool._jax.mlir import Context, is_exporting, is_offloaded, platforms, shardy_rule
 
 _TARGET = "jaxpool_partitioned"
 _AXIS = "partitions"
@@ -81,29 +81,8 @@ def call(
         ],
         operands=operands,
         backend_config=key,
-        extra_attributes={"sdy.sharding_rule": _shardy_rule(ctx, shared)},
+        extra_attributes={"sdy.sharding_rule": shardy_rule(ctx, shared)},
     ).results
-
-
-def _shardy_rule(ctx: Context, shared: Sequence[Collection[int]]) -> ir.Attribute:
-    """As for `reduce_window`, a factor stands for a dimension even where its sizes differ."""
-    arrays: list[Any] = [*ctx.avals_in, *ctx.avals_out]
-    sizes: dict[Any, set[int]] = {}
-    factors = [
-        [dim if dim in dims else (i, dim) for dim in range(x.ndim)]
-        for i, (x, dims) in enumerate(zip(arrays, shared, strict=True))
-    ]
-    for x, own in zip(arrays, factors, strict=True):
-        for factor, size in zip(own, x.shape, strict=True):
-            sizes.setdefault(factor, set()).add(size)
-    names = {factor: shardy_factor(number) for number, factor in enumerate(sizes)}
-    spelled = ["[" + ", ".join(map(names.__getitem__, own)) + "]" for own in factors]
-    count = len(ctx.avals_in)
-    mapping = f"({', '.join(spelled[:count])})->({', '.join(spelled[count:])})"
-    listed = ", ".join(f"{names[factor]}={max(each)}" for factor, each in sizes.items())
-    resized = ", ".join(names[factor] for factor, each in sizes.items() if len(each) > 1)
-    kinds = f" permutation={{{resized}}}" if resized else ""
-    return ir.Attribute.parse(f"#sdy.op_sharding_rule<{mapping} {{{listed}}}{kinds}, custom>")
 
 
 def _whole_along(grid: np.ndarray, kept: Collection[int], rank: int) -> np.ndarray:

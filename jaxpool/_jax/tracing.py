@@ -72,10 +72,12 @@ def register_eager_call(primitive: Primitive) -> None:
     primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
 
 
-def register_derivatives(primitive: Primitive, jvp: Rule, transpose: Rule | None) -> None:
-    ad.primitive_jvps[primitive] = jvp
-    if transpose:
-        ad.primitive_transposes[primitive] = transpose
+def register_jvp(primitive: Primitive, rule: Rule) -> None:
+    ad.primitive_jvps[primitive] = rule
+
+
+def register_transpose(primitive: Primitive, rule: Rule) -> None:
+    ad.primitive_transposes[primitive] = rule
 
 
 def is_zero(tangent: Any) -> bool:
@@ -159,11 +161,6 @@ def taylor_series_of_quadratic(primitive: Primitive) -> Rule:
         return function(*floats), jax.tree.map(lambda *each: list(each), *by_order)
 
     return rule
-
-
-def is_in_jet(x: object) -> bool:
-    """`jet` fails on any function that has a `custom_jvp`."""
-    return isinstance(x, jet.JetTracer)
 
 
 def register_nan_check(primitive: Primitive) -> None:

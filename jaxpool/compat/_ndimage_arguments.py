@@ -1,6 +1,5 @@
 """The arguments of `scipy.ndimage`'s filters, under their own names."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from jaxpool._api.statistic_arguments import MAX_TAPS, StatisticArguments
 from jaxpool._core.statistics.filters import Line
-from jaxpool._geometry import SIZE_LIMIT, Geometry, Shape
+from jaxpool._geometry import SIZE_LIMIT, Geometry, Shape, resized
 
 _MODES = {
     "reflect": "symmetric",
@@ -40,8 +39,7 @@ class FilterArguments(StatisticArguments):
             if not 0 <= before < size:
                 self.reject("origin", origin, f"from {-(size // 2)} to {(size - 1) // 2} here")
             lines.append(Line(dim, size, before, _MODES[self.choice("mode", name, list(_MODES))]))
-        grown = {line.dim: line.size - 1 for line in lines}
-        padded = tuple(size + grown.get(dim, 0) for dim, size in enumerate(shape))
+        padded = resized(shape, {line.dim: shape[line.dim] + line.size - 1 for line in lines})
         self.check_paddable(tuple(sizes), Geometry((), ()), shape, padded, "the window")
         return lines
 
@@ -71,8 +69,7 @@ class FilterArguments(StatisticArguments):
 
     def percentile(self, value: Any, count: int) -> int:
         """Its rank."""
-        if not -100 <= (percentile := self.number("percentile", value)) <= 100:
-            self.reject("percentile", value, "from -100 to 100")
+        percentile = self.number("percentile", value)
         return min(int(count * (percentile + 100 * (percentile < 0)) / 100), count - 1)
 
     def gaussian(
@@ -80,9 +77,6 @@ class FilterArguments(StatisticArguments):
     ) -> tuple[float, int, int]:
         """The first three, for one axis."""
         width, reach = self.number("sigma", sigma), self.number("truncate", truncate)
-        for name, value in (("sigma", width), ("truncate", reach)):
-            if not 0 <= value < math.inf:
-                self.reject(name, value, "at least 0 and finite")
         if self.integer("order", order, order, 0, "an integer") > _MAX_ORDER:
             self.reject("order", order, f"at most {_MAX_ORDER}")
         name, value = ("sigma", sigma) if radius is None else ("radius", radius)

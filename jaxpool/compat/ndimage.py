@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import eager
 from jaxpool._api.blur import gaussian_weights
+from jaxpool._core.entry import Request
 from jaxpool._core.statistics import filters
 from jaxpool.compat._ndimage_arguments import FilterArguments
 
@@ -166,11 +167,14 @@ def grey_closing(
 # fmt: on
 
 
-def _run(check: FilterArguments, entry: Any, x: jax.Array, cval: Any, **static: Any) -> jax.Array:
-    if x.size == 0 or not static["lines"]:
+def _run(
+    check: FilterArguments, kind: Any, x: jax.Array, cval: Any, along: Any, **options: Any
+) -> jax.Array:
+    if x.size == 0 or not along:
         return x
-    static |= {"cval": check.number("cval", cval), "backend": check.backend_without_cudnn("auto")}
-    return eager.compiled(entry, function=check.function, **static)(x, None)
+    request = Request(check.function, filters.windows(x, along), check.backend("auto"))
+    options |= {"kind": kind, "cval": check.number("cval", cval)}
+    return eager.compiled(filters.run, request, **options)(x, None)
 
 
 def _uniform(
@@ -180,9 +184,8 @@ def _uniform(
     x = check.array("input", input)
     dims = check.filtered(axes, x.shape)
     lines = check.lines(x.shape, dims, check.sizes("size", size, len(dims)), mode, origin)
-    return _run(
-        check, filters.linear, x, cval, lines=tuple(line for line in lines if line.size > 1)
-    )
+    kept = tuple(line for line in lines if line.size > 1)
+    return _run(check, filters.linear, x, cval, kept, lines=kept)
 
 
 def _gaussian(
@@ -205,8 +208,10 @@ def _gaussian(
     )
     weights = [_gaussian_taps(check, truncate, *own) for own in zip(*each, strict=True)]
     lines = check.lines(x.shape, dims, [len(own) or 1 for own in weights], mode, 0)
-    kept = (line._replace(weights=own) for line, own in zip(lines, weights, strict=True) if own)
-    return _run(check, filters.linear, x, cval, lines=tuple(kept))
+    kept = tuple(
+        line._replace(weights=own) for line, own in zip(lines, weights, strict=True) if own
+    )
+    return _run(check, filters.linear, x, cval, kept, lines=kept)
 
 
 def _gaussian_taps(
@@ -248,15 +253,7 @@ def _rank(
         lines = [line._replace(before=line.size - 1 - line.before) for line in lines]
         taps = None if taps is None else np.flip(taps)
     if taps is not None or 0 < rank < count - 1:
-        check.check_rankable(
-            "size" if taps is None else "footprint", sizes, filters.windows(x, lines)
-        )
-    return _run(
-        check,
-        filters.ranked,
-        x,
-        cval,
-        lines=tuple(sorted(lines)),
-        q=rank / max(count - 1, 1),
-        footprint=None if taps is None else taps.transpose(np.argsort(dims)).tobytes(),
-    )
+        name = "size" if taps is None else "footprint"
+        check.check_rankable(name, sizes, filters.windows(x, lines))
+    kept = None if taps is None else taps.transpose(np.argsort(dims)).tobytes()
+    return _run(check, filters.ranked, x, cval, lines, q=rank / max(count - 1, 1), footprint=kept)

@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 
 from jaxpool._api import adaptive, fractional, sliding, unpool
 from jaxpool._api.arguments import Arguments, OutputSizes, Sizes, is_sequence
-from jaxpool._backends.xla import tables
+from jaxpool._backends.xla import reductions, tables
 from jaxpool._core.windows import norms, pools
 from jaxpool._geometry import Shape, Taps, is_static
 
@@ -201,13 +201,11 @@ def _lp_pool(
     x = pools.promoted(check.input(input), jnp.mean)
     window, strides, _ = check.sliding(kernel_size, stride)
     p = check.number("norm_type", norm_type)
-    if p == 0 or math.isnan(p):
-        check.reject("norm_type", norm_type, "a number other than 0")
     options: dict[str, Any] = {"ceil_mode": ceil_mode, "axes": check.axes}
     if math.isinf(p):
         pool = sliding.max_pool if p > 0 else sliding.min_pool
         return pool(norms.magnitude(x), window, strides, **options)
-    powers = norms.widened(x) ** (int(p) if p.is_integer() else p)
+    powers = reductions.widened(x) ** (int(p) if p.is_integer() else p)
     sums = sliding.avg_pool(powers, window, strides, **options) * math.prod(window)
     # A sum of 0 takes no gradient.
     return (jnp.where(sums == 0, 0, sums) ** (1 / p)).astype(x.dtype)
@@ -250,8 +248,6 @@ def _fractional_max_pool(
             check.reject("output_ratio", output_ratio, accepts)
         entries = check.per_axis("output_ratio", output_ratio, check.count, accepts)
         ratios = [check.number("output_ratio", entry) for entry in entries]
-        if not all(0 < ratio <= 1 for ratio in ratios):
-            check.reject("output_ratio", output_ratio, "above 0 and at most 1")
         output_size = [int(n * r) for n, r in zip(x.shape[-check.count :], ratios, strict=True)]
 
     def draw(shape: Shape) -> jax.Array:

@@ -34,7 +34,7 @@ def roi_align(
     check = RegionArguments("roi_align", "output_size")
     x = check.array("input", input)
     request, corners, images = _read(check, x, boxes, output_size)
-    scales = (check.positive("spatial_scale", spatial_scale),)
+    scales = (check.number("spatial_scale", spatial_scale),)
     ratio, is_aligned = check.ratio(sampling_ratio), check.flag("aligned", aligned)
     sampling = pools.Sampling(scales, ratio, is_aligned)
     return pools.align(request, sampling, [x], corners, images)
@@ -54,7 +54,7 @@ def roi_pool(
     x = check.array("input", input, ordered=True)
     request, corners, images = _read(check, x, boxes, output_size)
     check.check_exact_bins(request, x.shape)
-    scale = check.positive("spatial_scale", spatial_scale)
+    scale = check.number("spatial_scale", spatial_scale)
     return pools.maximum(request, scale, x, corners, images)
 
 
@@ -81,6 +81,5 @@ def _corners_and_images(check: RegionArguments, boxes: Any) -> tuple[jax.Array, 
     if table.ndim != 2 or table.shape[1] != 5:
         check.reject("boxes", table.shape, forms)
     numbers = table[:, 0].astype(np.float32)
-    return table[:, 1:], jnp.where((numbers >= 0) & (numbers < 2.0**31), numbers, -1).astype(
-        np.int32
-    )
+    is_readable = (numbers >= 0) & (numbers < 2.0**31)
+    return table[:, 1:], jnp.where(is_readable, numbers, -1).astype(np.int32)

@@ -13,7 +13,7 @@ from programs import assert_same, compiled, kernels, run, tied
 
 import jaxpool
 from jaxpool import _tuning
-from jaxpool._core import route
+from jaxpool._core.windows import transforms
 from jaxpool._core.windows.modes import strips
 
 NAN, INF = np.nan, np.inf
@@ -206,13 +206,13 @@ def test_a_mode_for_each_axis_with_a_mask(backend):
     ],
 )
 def test_large_arrays_redo_only_their_borders(backend, monkeypatch, windows, channels, dtype):
-    monkeypatch.setattr(route, "_can_transform", lambda _: False)  # as on a GPU
+    monkeypatch.setattr(transforms, "has_loads", lambda _: False)  # as on a GPU
     monkeypatch.setattr(_tuning, "MIN_ELEMENTS_FOR_STRIPS", 0)
-    patched, calls = strips._patched, []
-    monkeypatch.setattr(strips, "_patched", lambda *args: calls.append(0) or patched(*args))
+    suits, calls = strips._suits_strips, []
+    monkeypatch.setattr(strips, "_suits_strips", lambda *a: calls.append(suits(*a)) or calls[-1])
     x = tied(2, 43, 61, *channels, dtype=jnp.dtype(dtype))
     check_sliding(backend, x, None, (1, 2), windows, pools=POOLS[::4])
-    assert len(calls) >= 6
+    assert sum(calls) >= 6
 
 
 @pytest.mark.cpu

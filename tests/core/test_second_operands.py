@@ -10,7 +10,7 @@ from programs import assert_same, collectives, compiled, run, targets, tied, wit
 
 import jaxpool
 from jaxpool import _tuning
-from jaxpool._core import route
+from jaxpool._core.windows import transforms
 
 X = tied(4, 8, 12, 4)
 MASK = np.random.default_rng(1).random((4, 8, 12, 1)) < 0.6
@@ -148,7 +148,7 @@ def test_split_pixels_and_channels(calls, second):
 @pytest.mark.cpu
 def test_border_strips_with_a_split_batch(monkeypatch):
     monkeypatch.setattr(_tuning, "MIN_ELEMENTS_FOR_STRIPS", 0)
-    monkeypatch.setattr(route, "_can_transform", lambda _: False)  # as on a GPU
+    monkeypatch.setattr(transforms, "has_loads", lambda _: False)  # as on a GPU
     pool = with_derivatives(lambda x: jaxpool.max_pool(x, (3,), 1, "CIRCULAR"))
     x = tied(4, 40, 2)
     for kind in (AxisType.Auto, AxisType.Explicit):

@@ -58,7 +58,7 @@ def _library_may_run(geometry: Geometry) -> bool:
 
 def _zero_or_nan(x: jax.Array, geometry: Geometry, style: Style) -> jax.Array:
     """NaN for each window that holds one, in arithmetic that stays in the library's fusion."""
-    x = x.astype(reductions.accumulator_dtype(x.dtype))
+    x = reductions.widened(x)
     squares = reductions.reduce(x * x, np.zeros((), x.dtype), lax.add, geometry)
     if style.is_exported:  # converters have an operator for a mean, and none for a sum
         squares /= jnp.asarray(geometry.taps, x.dtype)
@@ -66,7 +66,7 @@ def _zero_or_nan(x: jax.Array, geometry: Geometry, style: Style) -> jax.Array:
 
 
 def _taps(x: jax.Array, geometry: Geometry, minimum: bool) -> list[jax.Array]:
-    return list(reductions.unrolled_taps(x, reductions.worst(x.dtype, minimum), geometry))
+    return list(reductions.unrolled_taps(x, geometry, reductions.worst(x.dtype, minimum)))
 
 
 def _better(a: jax.Array, b: jax.Array, minimum: bool) -> jax.Array:

@@ -16,7 +16,7 @@ from jax import lax
 from jax.core import max_dim
 
 from jaxpool import _tuning
-from jaxpool._backends.xla.reductions import shifted, spaced
+from jaxpool._backends.xla.reductions import shifted, spaced, spanned
 from jaxpool._geometry import Axis, Geometry, Size, TapWeights, Weights
 
 State: TypeAlias = tuple[jax.Array, ...]
@@ -27,7 +27,7 @@ Merge: TypeAlias = Callable[[Sequence[tuple[Any, State]]], State]
 def fold(state: State, merge: Merge, geometry: Geometry, weights: Weights) -> State:
     """The state of each window, from that of each element."""
     for (dim, axis), own in zip(geometry.by_dim, _each(weights, geometry), strict=True):
-        state = tuple(spanned(x, 0, dim, axis) for x in state)
+        state = tuple(spanned(x, Geometry((dim,), (axis,))) for x in state)
         state = _fold_axis(state, merge, dim, axis, own)
     return state
 
@@ -38,18 +38,9 @@ def fold_back(state: State, merge: Merge, geometry: Geometry, weights: Weights) 
         state = tuple(spaced(x, Geometry((dim,), (axis,))) for x in state)
         mirrored = dataclasses.replace(axis, out=max_dim(axis.end, 0), stride=1)
         state = _shifted(state, dim, axis.extent - 1 - axis.pad_low, mirrored.span)
-        state = _shifted(
-            _fold_axis(state, merge, dim, mirrored, own and own[::-1]), dim, 0, axis.size
-        )
+        state = _fold_axis(state, merge, dim, mirrored, own and own[::-1])
+        state = _shifted(state, dim, 0, axis.size)
     return state
-
-
-def spanned(x: jax.Array, fill: Any, dim: int, axis: Axis) -> jax.Array:
-    """`x` along `dim`, from the start of the first window to the end of the last."""
-    fill = np.array(fill, x.dtype)
-    return shifted(
-        shifted(x, fill, dim, 0, max_dim(axis.end, 0)), fill, dim, axis.pad_low, axis.span
-    )
 
 
 def _each(weights: Weights, geometry: Geometry) -> Sequence[TapWeights | None]:
@@ -57,7 +48,7 @@ def _each(weights: Weights, geometry: Geometry) -> Sequence[TapWeights | None]:
 
 
 def _shifted(state: State, dim: int, by: Size, size: Size) -> State:
-    return tuple(shifted(x, np.zeros((), x.dtype), dim, by, size) for x in state)
+    return tuple(shifted(x, dim, by, size) for x in state)
 
 
 def _tap(state: State, dim: int, axis: Axis, tap: Any) -> State:

@@ -14,9 +14,9 @@ from jax.core import min_dim
 
 from jaxpool import _tuning
 from jaxpool._backends.xla import reductions, tables
-from jaxpool._backends.xla.reductions import accumulator_dtype
+from jaxpool._backends.xla.reductions import accumulator_dtype, flat, widened
 from jaxpool._backends.xla.style import Style
-from jaxpool._geometry import Geometry, Shape, ceil_div
+from jaxpool._geometry import Geometry, ceil_div, resized
 
 _DROP = lax.GatherScatterMode.FILL_OR_DROP
 
@@ -29,7 +29,7 @@ def _coordinates(offsets: jax.Array, geometry: Geometry) -> list[jax.Array]:
     """Where along each pooled axis the winners lie, or -1."""
     rest = offsets.astype(np.uint32)
     coordinates = []
-    for dim, axis in zip(geometry.dims[::-1], geometry.axes[::-1], strict=True):
+    for dim, axis in reversed(geometry.by_dim):
         rest, rank = jnp.divmod(rest, jnp.asarray(axis.radix).astype(np.uint32))
         first = tables.along(tables.members(axis).first.astype(np.int32), dim, offsets.ndim)
         position = first + rank.astype(np.int32) * axis.dilation
@@ -62,7 +62,7 @@ def gather(x: jax.Array, offsets: jax.Array, *, geometry: Geometry, style: Style
     if not (reductions.is_unrollable(geometry) and geometry.offsets_count_taps):
         return _take(x, _coordinates(offsets, geometry), geometry.dims)
     winners, y = _winning_taps(offsets, geometry), jnp.zeros_like(offsets, x.dtype)
-    for number, tap in enumerate(reductions.unrolled_taps(x, np.zeros((), x.dtype), geometry)):
+    for number, tap in enumerate(reductions.unrolled_taps(x, geometry)):
         y = jnp.where(winners == number, tap, y)
     return y
 
@@ -92,7 +92,7 @@ def _scatter_by_phase(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> 
 
     def in_blocks(y: jax.Array, lags: Sequence[int]) -> jax.Array:
         for dim, lag, count in zip(geometry.dims, lags, blocks, strict=True):
-            y = reductions.shifted(y, np.zeros((), y.dtype), dim, lag, count)
+            y = reductions.shifted(y, dim, lag, count)
         return lax.expand_dims(y, phase_dims)
 
     terms = []
@@ -102,7 +102,7 @@ def _scatter_by_phase(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> 
             tap = lax.broadcasted_iota(np.int32, shape, dim) + lag * axis.stride
             number, is_held = number * axis.window + tap, is_held & (tap < axis.window)
         won = is_held & (in_blocks(winners, lags) == number)
-        terms.append(jnp.where(won, in_blocks(dy.astype(accumulator_dtype(dy.dtype)), lags), 0))
+        terms.append(jnp.where(won, in_blocks(widened(dy), lags), 0))
 
     padded = [count * stride for count, stride in zip(blocks, strides, strict=True)]
     dx = functools.reduce(lax.add, terms).reshape(*dy.shape[:first], *padded, *dy.shape[stop:])
@@ -124,7 +124,7 @@ def _scatter_axis_by_axis(dy: jax.Array, offsets: jax.Array, geometry: Geometry)
     """Windows above one another that win in the same row agree on its column. So the first pass
     takes each cotangent to its row, and the rest of its offset with it.
     """
-    dx, none = dy.astype(accumulator_dtype(dy.dtype)), ~np.zeros((), offsets.dtype)
+    dx, none = widened(dy), ~np.zeros((), offsets.dtype)
     for i, line in enumerate(geometry.lines):
         step = jnp.asarray(math.prod(a.radix for a in geometry.axes[i + 1 :])).astype(none.dtype)
         ranks = jnp.where(_has_winner(offsets), lax.div(offsets, step), none)
@@ -168,34 +168,24 @@ def locate(offsets: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array
     return jnp.where(_has_winner(offsets), indices, -1)
 
 
-def _flat_shape(shape: Shape, geometry: Geometry) -> Shape:
-    first, stop = geometry.dims[0], geometry.dims[-1] + 1
-    return (*shape[:first], math.prod(shape[first:stop]), *shape[stop:])
-
-
-def _flatten(x: jax.Array, geometry: Geometry) -> jax.Array:
-    return x.reshape(_flat_shape(x.shape, geometry))
-
-
 def _last_writers(indices: jax.Array, geometry: Geometry) -> jax.Array:
     """For each pixel, the last of the flattened `indices` that names it, or -1."""
     dim = geometry.dims[0]
-    shape = (*indices.shape[:dim], geometry.in_pixels, *indices.shape[dim + 1 :])
-    writers = jnp.full(shape, -1, np.int32)
+    writers = jnp.full(resized(indices.shape, {dim: geometry.in_pixels}), -1, np.int32)
     numbers = lax.ScatterDimensionNumbers(*_dimension_numbers((dim,), indices.ndim))
     order = lax.broadcasted_iota(np.int32, indices.shape, dim)
     return lax.scatter_max(writers, indices[..., None], order, numbers, mode=_DROP)
 
 
 def unpool(y: jax.Array, indices: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array:
-    writers = _last_writers(_flatten(indices, geometry), geometry)
-    x = _take(_flatten(y, geometry), [writers], geometry.dims[:1])
+    writers = _last_writers(flat(indices, geometry), geometry)
+    x = _take(flat(y, geometry), [writers], geometry.dims[:1])
     return x.reshape(geometry.in_shape(y.shape))
 
 
 def pick(x: jax.Array, indices: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array:
-    flat, dims = _flatten(indices, geometry), geometry.dims[:1]
-    order = lax.broadcasted_iota(np.int32, flat.shape, dims[0])
-    is_last = _take(_last_writers(flat, geometry), [flat], dims) == order
-    picked = _take(_flatten(x, geometry), [flat], dims)
+    places, dims = flat(indices, geometry), geometry.dims[:1]
+    order = lax.broadcasted_iota(np.int32, places.shape, dims[0])
+    is_last = _take(_last_writers(places, geometry), [places], dims) == order
+    picked = _take(flat(x, geometry), [places], dims)
     return jnp.where(is_last, picked, jnp.zeros_like(picked)).reshape(indices.shape)

@@ -101,34 +101,18 @@ def variance(
     return [weight, anchor, shift, y] if keeps_mean else [y]
 
 
-def comoment(
-    dx: jax.Array,
-    x: jax.Array,
-    anchor: jax.Array,
-    shift: jax.Array,
-    *mask: jax.Array,
-    geometry: Geometry,
-    weights: Weights,
-    **_: Any,
-) -> jax.Array:
+def comoment(*operands: jax.Array, geometry: Geometry, weights: Weights, **_: Any) -> jax.Array:
     """Each window's weighted sum of `dx * (x - mean)`."""
+    dx, x, anchor, shift, *mask = operands
     dx = _kept(mask[0], dx) if mask else dx
     elements = _Shares(jnp.abs(dx), _kept(dx != 0, x), dx, jnp.zeros_like(dx))
     shares = _Shares(*folds.fold(elements, _merge_shares, geometry, weights))
     return _kept(shares.heft != 0, shares.total * (shares.anchor - anchor - shift) + shares.excess)
 
 
-def deviations(
-    g: jax.Array,
-    x: jax.Array,
-    anchor: jax.Array,
-    shift: jax.Array,
-    *mask: jax.Array,
-    geometry: Geometry,
-    weights: Weights,
-    **_: Any,
-) -> jax.Array:
+def deviations(*operands: jax.Array, geometry: Geometry, weights: Weights, **_: Any) -> jax.Array:
     """The transpose of `comoment`: each element's weighted sum of `g * (x - mean)`."""
+    g, x, anchor, shift, *mask = operands
     windows = _Shares(jnp.abs(g), _kept(g != 0, anchor), g, _kept(g != 0, g * shift))
     shares = _Shares(*folds.fold_back(windows, _merge_shares, geometry, weights))
     dx = _kept(shares.heft != 0, shares.total * (x - shares.anchor) - shares.excess)

@@ -14,11 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.core import max_dim
 
 from jaxpool import _tuning
-from jaxpool._backends.xla import folds
-from jaxpool._backends.xla.reductions import accumulator_dtype, shifted
+from jaxpool._backends.xla import reductions
+from jaxpool._backends.xla.reductions import flat, shifted, spanned, unspanned, widened
 from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import Geometry, ceil_div, is_static
 
@@ -49,30 +48,6 @@ def _values(keys: jax.Array, dtype: np.dtype) -> jax.Array:
     return lax.bitcast_convert_type(bits, dtype)
 
 
-def _spanned(x: jax.Array, fill: Any, geometry: Geometry) -> jax.Array:
-    for dim, axis in geometry.by_dim:
-        x = folds.spanned(x, fill, dim, axis)
-    return x
-
-
-def _unspanned(x: jax.Array, geometry: Geometry) -> jax.Array:
-    zero = np.zeros((), x.dtype)
-    for dim, axis in geometry.by_dim:
-        x = shifted(
-            shifted(x, zero, dim, -axis.pad_low, max_dim(axis.end, 0)), zero, dim, 0, axis.size
-        )
-    return x
-
-
-def _tap(spanned: jax.Array, geometry: Geometry, tap: Any) -> jax.Array:
-    digits = np.unravel_index(tap, [axis.window for axis in geometry.axes])
-    for digit, (dim, axis) in zip(digits, geometry.by_dim, strict=True):
-        start = int(digit) * axis.dilation
-        stop = start + max_dim((axis.out - 1) * axis.stride + 1, 0)
-        spanned = lax.slice_in_dim(spanned, start, stop, axis.stride, dim)
-    return spanned
-
-
 def _positions(geometry: Geometry, windows: jax.Array, taps: jax.Array) -> jax.Array:
     """The row-major number of a window's tap among the spanned pixels."""
     position, pitch = jnp.int32(0), jnp.int32(1)
@@ -82,10 +57,6 @@ def _positions(geometry: Geometry, windows: jax.Array, taps: jax.Array) -> jax.A
         position = position + (window * axis.stride + tap * axis.dilation) * pitch
         pitch = pitch * axis.span
     return position
-
-
-def _flat(x: jax.Array, geometry: Geometry) -> jax.Array:
-    return lax.collapse(x, geometry.dims[0], geometry.dims[-1] + 1)
 
 
 def _exchanges(count: int) -> Iterator[tuple[int, int]]:
@@ -162,15 +133,12 @@ def select(
     keys = _keys(x)
     limits = np.iinfo(keys.dtype)
     absent = np.array(limits.max, keys.dtype)
-    keys = _spanned(jnp.where(mask[0], keys, absent) if mask else keys, absent, geometry)
+    keys = spanned(jnp.where(mask[0], keys, absent) if mask else keys, geometry, absent)
     valid = []
-    if mask or any(axis.is_padded for axis in geometry.axes):
-        valid = [_spanned(mask[0] != 0 if mask else jnp.ones_like(x, bool), False, geometry)]
-    taps = (
-        np.flatnonzero(np.frombuffer(footprint, np.uint8))
-        if footprint
-        else np.arange(geometry.taps)
-    )
+    if mask or geometry.is_padded:
+        valid = [spanned(mask[0] != 0 if mask else jnp.ones_like(x, bool), geometry)]
+    kept = np.frombuffer(footprint, np.uint8) if footprint else np.ones(geometry.taps, bool)
+    taps = np.flatnonzero(kept)
     none = np.array(-1).astype(tap_dtype(geometry))
 
     def results(windows: _Slices | _Gathered) -> list[jax.Array]:
@@ -187,7 +155,9 @@ def select(
         return values + winners
 
     if len(taps) <= _tuning.MAX_SORTED_TAPS:
-        slices = [[_tap(array, geometry, tap) for tap in taps] for array in (keys, *valid)]
+        slices = [
+            [reductions.tap(array, geometry, int(n)) for n in taps] for array in (keys, *valid)
+        ]
         return results(_Slices(slices[0], slices[1] if valid else [], taps))
 
     # So many steps that the windows of one are no larger than the input.
@@ -200,38 +170,34 @@ def select(
         numbers = jnp.asarray(taps, np.int32) if footprint else lax.iota(np.int32, len(taps))
         windows = (step * at_once + lax.iota(np.int32, at_once))[:, None]
         positions = _positions(geometry, windows, numbers)
-        held = [jnp.take(_flat(a, geometry), positions, dim, mode="clip") for a in (keys, *valid)]
+        held = [jnp.take(flat(a, geometry), positions, dim, mode="clip") for a in (keys, *valid)]
         return results(_Gathered(held[0], held[1] if valid else None, numbers, dim + 1))
 
     def joined(y: jax.Array) -> jax.Array:
         y = lax.collapse(jnp.moveaxis(y, 0, dim), dim, dim + 2)
-        return shifted(y, np.zeros((), y.dtype), dim, 0, pixels).reshape(
-            geometry.out_shape(x.shape)
-        )
+        return shifted(y, dim, 0, pixels).reshape(geometry.out_shape(x.shape))
 
     return list(map(joined, lax.map(some_windows, lax.iota(np.int32, steps))))
 
 
 def _winners(taps: jax.Array, geometry: Geometry) -> jax.Array:
     """Their positions among the spanned pixels, with the pooled axes as one. None lies past all."""
-    taps = _flat(taps, geometry)
+    taps = flat(taps, geometry)
     windows = lax.broadcasted_iota(np.int32, taps.shape, geometry.dims[0])
     positions = _positions(geometry, windows, taps.astype(np.int32))
     return jnp.where(taps < geometry.taps, positions, np.iinfo(np.int32).max)
 
 
 def take(x: jax.Array, taps: jax.Array, *, geometry: Geometry, **_: Any) -> jax.Array:
-    spanned = _flat(_spanned(x, 0, geometry), geometry)
+    pixels = flat(spanned(x, geometry), geometry)
     at = _winners(taps, geometry)
-    y = jnp.take_along_axis(spanned, at, geometry.dims[0], mode="fill", fill_value=0)
+    y = jnp.take_along_axis(pixels, at, geometry.dims[0], mode="fill", fill_value=0)
     return y.reshape(taps.shape)
 
 
 def put(dy: jax.Array, taps: jax.Array, *, geometry: Geometry, style: Style) -> jax.Array:
-    wide = dy.astype(accumulator_dtype(dy.dtype))
+    wide, shape = widened(dy), geometry.spanned_shape(dy.shape)
     zero = np.zeros((), wide.dtype)
-    spans = dict(zip(geometry.dims, (axis.span for axis in geometry.axes), strict=True))
-    shape = [spans.get(dim, size) for dim, size in enumerate(dy.shape)]
 
     def shares(tap: Any, starts: Sequence[Any] | None = None) -> jax.Array:
         """Those of one tap, `stride` apart; and if its `starts` are given, in their place."""
@@ -258,12 +224,12 @@ def put(dy: jax.Array, taps: jax.Array, *, geometry: Geometry, style: Style) -> 
         )
         dx = functools.reduce(lax.add, itertools.starmap(shares, enumerate(starts)))
     elif style.on_cpu or not any(axis.overlaps for axis in geometry.axes):  # so it adds in order
-        flat = _flat(jnp.zeros_like(wide, shape=shape), geometry)
-        at = list(jnp.indices(_flat(dy, geometry).shape, sparse=True))
+        dx = flat(jnp.zeros_like(wide, shape=shape), geometry)
+        at = list(jnp.indices(flat(dy, geometry).shape, sparse=True))
         at[geometry.dims[0]] = _winners(taps, geometry)
-        dx = flat.at[tuple(at)].add(_flat(wide, geometry), mode="drop").reshape(shape)
+        dx = dx.at[tuple(at)].add(flat(wide, geometry), mode="drop").reshape(shape)
     else:
         dx = lax.scan(
             add_tap, jnp.zeros_like(wide, shape=shape), lax.iota(np.int32, geometry.taps)
         )[0]
-    return _unspanned(dx, geometry).astype(dy.dtype)
+    return unspanned(dx, geometry).astype(dy.dtype)

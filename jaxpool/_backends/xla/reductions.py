@@ -5,7 +5,6 @@ Only small windows are unrolled, so no program grows with the window.
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import max_dim
 from jax.lax import reduce_window  # bound now, so that `jaxpool.patch()` does not reach it
 
 from jaxpool import _tuning
@@ -26,6 +26,10 @@ Combine = Callable[[Any, Any], Any]
 
 def accumulator_dtype(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
+
+
+def widened(x: jax.Array) -> jax.Array:
+    return x.astype(accumulator_dtype(x.dtype))
 
 
 def worst(dtype: np.dtype, minimum: bool) -> np.ndarray:
@@ -118,7 +122,7 @@ def reduce_runs(operands: Any, fills: Any, combine: Combine, dim: int, runs: tab
     table = runs.table()
 
     def take(x: jax.Array, fill: Any) -> jax.Array:
-        return jnp.take(shifted(x, fill, dim, 0, x.shape[dim] + 1), table, dim, mode="clip")
+        return jnp.take(shifted(x, dim, 0, x.shape[dim] + 1, fill), table, dim, mode="clip")
 
     return lax.reduce(jax.tree.map(take, operands, fills), fills, combine, (dim + 1,))
 
@@ -158,7 +162,7 @@ def _cut(x: jax.Array, dim: int, start: Size, stop: Size) -> jax.Array:
     return x if (start, stop) == (0, x.shape[dim]) else lax.slice_in_dim(x, start, stop, axis=dim)
 
 
-def shifted(x: jax.Array, fill: Any, dim: int, by: Size, size: Size) -> jax.Array:
+def shifted(x: jax.Array, dim: int, by: Size, size: Size, fill: Any = 0) -> jax.Array:
     """`x` moved up along `dim`, then cut or filled to `size`."""
     high = size - by - x.shape[dim]
     if is_static(by, high, size):  # XLA may take a negative pad for the padding of a later window
@@ -168,7 +172,29 @@ def shifted(x: jax.Array, fill: Any, dim: int, by: Size, size: Size) -> jax.Arra
         high = size - by - x.shape[dim]
     if by == 0 and high == 0:
         return x
-    return lax.pad(x, fill, [(by, high, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)])
+    edges = [(by, high, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)]
+    return lax.pad(x, np.array(fill, x.dtype), edges)
+
+
+def spanned(x: jax.Array, geometry: Geometry, fill: Any = 0) -> jax.Array:
+    """`x` from the start of the first window to the end of the last."""
+    for dim, axis in geometry.by_dim:
+        x = shifted(
+            shifted(x, dim, 0, max_dim(axis.end, 0), fill), dim, axis.pad_low, axis.span, fill
+        )
+    return x
+
+
+def unspanned(x: jax.Array, geometry: Geometry) -> jax.Array:
+    """The transpose of that."""
+    for dim, axis in geometry.by_dim:
+        x = shifted(shifted(x, dim, -axis.pad_low, max_dim(axis.end, 0)), dim, 0, axis.size)
+    return x
+
+
+def flat(x: jax.Array, geometry: Geometry) -> jax.Array:
+    """With the pooled axes as one."""
+    return lax.collapse(x, geometry.dims[0], geometry.dims[-1] + 1)
 
 
 def spaced(dy: jax.Array, geometry: Geometry) -> jax.Array:
@@ -203,22 +229,22 @@ def slide(operands: Any, fills: Any, combine: Combine, axes: Mapping[int, Axis])
         window_dilation=[axis.dilation for axis in every],
     )
     for dim, axis in axes.items():  # two symbolic sizes may be equal and yet be spelled apart
-        respell = functools.partial(shifted, dim=dim, by=0, size=axis.out)
-        results = jax.tree.map(respell, results, fills)
+        results = jax.tree.map(functools.partial(shifted, dim=dim, by=0, size=axis.out), results)
     return results
 
 
-def unrolled_taps(x: jax.Array, fill: Any, geometry: Geometry) -> Iterator[jax.Array]:
-    """For each tap, in row-major order, what it holds in every window."""
-    for dim, axis in geometry.by_dim:
-        x, axis = without_crop(x, dim, axis)
-        x = shifted(x, fill, dim, axis.pad_low, axis.span)
-    for taps in itertools.product(*(range(axis.window) for axis in geometry.axes)):
-        starts, limits, strides = [0] * x.ndim, list(x.shape), [1] * x.ndim
-        for tap, (dim, axis) in zip(taps, geometry.by_dim, strict=True):
-            starts[dim], strides[dim] = tap * axis.dilation, axis.stride
-            limits[dim] = starts[dim] + (axis.out - 1) * axis.stride + 1
-        yield lax.slice(x, starts, limits, strides)
+def tap(spanned: jax.Array, geometry: Geometry, number: int) -> jax.Array:
+    """What the tap with that row-major number holds in every window."""
+    starts, limits, strides = [0] * spanned.ndim, list(spanned.shape), [1] * spanned.ndim
+    for dim, axis in reversed(geometry.by_dim):
+        number, digit = divmod(number, axis.window)
+        starts[dim], strides[dim] = digit * axis.dilation, axis.stride
+        limits[dim] = starts[dim] + max_dim((axis.out - 1) * axis.stride + 1, 0)
+    return lax.slice(spanned, starts, limits, strides)
+
+
+def unrolled_taps(x: jax.Array, geometry: Geometry, fill: Any = 0) -> Iterator[jax.Array]:
+    return map(functools.partial(tap, spanned(x, geometry, fill), geometry), range(geometry.taps))
 
 
 def row_major_positions(like: jax.Array, geometry: Geometry, dtype: Any) -> jax.Array:

@@ -4,7 +4,6 @@ A few samples for each bin are gathered one after another. Any other number of t
 differ from box to box, becomes a matrix of weights for each axis.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._backends.xla.region_layout import per_example
 from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import Shape, Size, ceil_div, is_static
+from jaxpool._jax.tracing import Rule
 from jaxpool._regions import Regions
 
 _Contract = Callable[[str, jax.Array, jax.Array], jax.Array]
@@ -90,14 +90,9 @@ def _weighted(weights: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.where(weights > 0, weights * values.astype(weights.dtype), 0)
 
 
-def _gather_samples(
-    regions: Regions,
-    ratio: int,
-    style: Style,
-    levels: Sequence[jax.Array],
-    boxes: jax.Array,
-    maps: jax.Array,
-) -> jax.Array:
+@per_example
+def _gather_samples(*operands: jax.Array, regions: Regions, ratio: int, style: Style) -> jax.Array:
+    *levels, boxes, maps = operands
     x = jnp.concatenate([lax.collapse(level, 0, 3) for level in levels])
 
     def add_sample(sample: jax.Array, y: jax.Array) -> jax.Array:
@@ -110,10 +105,9 @@ def _gather_samples(
     return lax.fori_loop(0, ratio**2, add_sample, y, unroll=unroll)
 
 
-def _scatter_samples(
-    regions: Regions, ratio: int, arrays: Sequence[jax.Array], boxes: jax.Array, maps: jax.Array
-) -> jax.Array:
-    (dy,) = arrays
+@per_example
+def _scatter_samples(*operands: jax.Array, regions: Regions, ratio: int) -> jax.Array:
+    dy, boxes, maps = operands
 
     def add_sample(sample: jax.Array, dx: jax.Array) -> jax.Array:
         for pixels, weights in _taps(regions, ratio, boxes, maps, sample):
@@ -196,15 +190,12 @@ def _boxes_at_once(regions: Regions, style: Style, like: Shape, count: Size) -> 
     return ceil_div(count, ceil_div(count * planes * max(widths), _tuning.MAX_BOX_PRODUCT))
 
 
+@per_example
 def _multiply(
-    regions: Regions,
-    ratio: int,
-    size: int,
-    contract: _Contract,
-    levels: Sequence[jax.Array],
-    boxes: jax.Array,
-    maps: jax.Array,
+    *operands: jax.Array, regions: Regions, ratio: int, size: int, contract: _Contract
 ) -> jax.Array:
+    *levels, boxes, maps = operands
+
     def pool_group(group: tuple[jax.Array, jax.Array]) -> jax.Array:
         boxes, maps = group
         parts = []
@@ -218,41 +209,28 @@ def _multiply(
     return lax.slice_in_dim(lax.collapse(lax.map(pool_group, groups), 0, 2), 0, boxes.shape[0])
 
 
+@per_example
 def _multiply_transposed(
-    regions: Regions,
-    ratio: int,
-    size: int,
-    contract: _Contract,
-    arrays: Sequence[jax.Array],
-    boxes: jax.Array,
-    maps: jax.Array,
+    *operands: jax.Array, regions: Regions, ratio: int, size: int, contract: _Contract
 ) -> jax.Array:
     def add_group(dx: jax.Array, group: Sequence[jax.Array]) -> tuple[jax.Array, None]:
         rows, columns = _matrices(regions, ratio, *group[1:])
         spread = contract("rijw,rijc->riwc", columns, group[0])
         return dx + contract("rinh,riwc->nhwc", rows, spread), None
 
-    (dy,) = arrays
+    dy, boxes, maps = operands
     groups = [_in_groups(x, fill, size) for x, fill in ((dy, 0), (boxes, 0), (maps, -1))]
     shape: Shape = (regions.images, *regions.sizes[0], dy.shape[-1])
     return lax.scan(add_group, jnp.zeros_like(dy, accumulator_dtype(dy.dtype), shape), groups)[0]
 
 
-def _by_products(
-    form: Callable[..., jax.Array],
-    regions: Regions,
-    ratio: int,
-    style: Style,
-    arrays: Sequence[jax.Array],
-    boxes: jax.Array,
-    maps: jax.Array,
-) -> jax.Array:
+def _by_products(form: Rule, *operands: jax.Array, style: Style, **params: Any) -> jax.Array:
     """Plain products serve if all values are finite. A converter is spared that branch."""
-    size = _boxes_at_once(regions, style, arrays[0].shape, boxes.shape[-2])
+    *arrays, boxes, _ = operands
+    size = _boxes_at_once(params["regions"], style, arrays[0].shape, boxes.shape[-2])
 
     def multiply(contract: _Contract) -> jax.Array:
-        one = functools.partial(form, regions, ratio, size, contract)
-        return per_example(one, regions, arrays, boxes, maps).astype(arrays[0].dtype)
+        return form(*operands, size=size, contract=contract, **params).astype(arrays[0].dtype)
 
     if style.is_exported:
         return multiply(_contract_any)
@@ -260,25 +238,15 @@ def _by_products(
     return lax.cond(is_finite, lambda: multiply(_contract), lambda: multiply(_contract_any))
 
 
-def align(*operands: jax.Array, regions: Regions, sampling_ratio: int, style: Style) -> jax.Array:
-    *levels, boxes, maps = operands
+def align(*operands: jax.Array, sampling_ratio: int, **params: Any) -> jax.Array:
     if not 0 < sampling_ratio <= _tuning.MAX_GATHERED_RATIO:
-        return _by_products(_multiply, regions, sampling_ratio, style, levels, boxes, maps)
-    gather = functools.partial(_gather_samples, regions, sampling_ratio, style)
-    return per_example(gather, regions, levels, boxes, maps).astype(levels[0].dtype)
+        return _by_products(_multiply, *operands, ratio=sampling_ratio, **params)
+    return _gather_samples(*operands, ratio=sampling_ratio, **params).astype(operands[0].dtype)
 
 
-def spread(
-    dy: jax.Array,
-    boxes: jax.Array,
-    maps: jax.Array,
-    *,
-    regions: Regions,
-    sampling_ratio: int,
-    style: Style,
-) -> jax.Array:
+def spread(*operands: jax.Array, sampling_ratio: int, style: Style, **params: Any) -> jax.Array:
     """On a GPU, XLA's scatter adds in whatever order its atomics land, so matrices stand in."""
+    params["ratio"] = sampling_ratio
     if not (style.on_cpu and 0 < sampling_ratio <= _tuning.MAX_GATHERED_RATIO):
-        return _by_products(_multiply_transposed, regions, sampling_ratio, style, [dy], boxes, maps)
-    scatter = functools.partial(_scatter_samples, regions, sampling_ratio)
-    return per_example(scatter, regions, [dy], boxes, maps).astype(dy.dtype)
+        return _by_products(_multiply_transposed, *operands, style=style, **params)
+    return _scatter_samples(*operands, **params).astype(operands[0].dtype)

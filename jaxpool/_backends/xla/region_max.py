@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpool._backends.xla.reductions import accumulator_dtype
+from jaxpool._backends.xla.reductions import widened
 from jaxpool._backends.xla.region_layout import per_example
 from jaxpool._backends.xla.style import Style
 from jaxpool._geometry import Size, is_static
@@ -40,14 +39,13 @@ def _doubled(table: _Winners, dim: int, power: jax.Array) -> _Winners:
     return _better(table, tuple(jnp.take(x, later, dim, mode="clip") for x in table))
 
 
-def _search(
-    regions: Regions, arrays: Sequence[jax.Array], edges: jax.Array, maps: jax.Array
-) -> _Winners:
+@per_example
+def maximum_indices(*operands: jax.Array, regions: Regions, style: Style) -> _Winners:
     """A sparse table: four overlapping rectangles, with sides that are powers of two, cover a bin.
 
     The table holds one shape of rectangle at a time, so it is no larger than the image.
     """
-    (x,) = arrays
+    x, edges, maps = operands
     ((height, width),) = regions.sizes
     is_read = ((maps >= 0) & (maps < regions.images))[:, None, None]
     rows, columns = edges[:, : regions.out[0], None], edges[:, None, regions.out[0] :]
@@ -81,12 +79,6 @@ def _search(
     return lax.fori_loop(np.int32(0), powers, with_height, (table, nothing))[1]
 
 
-def maximum_indices(
-    x: jax.Array, edges: jax.Array, maps: jax.Array, *, regions: Regions, style: Style
-) -> Any:
-    return per_example(functools.partial(_search, regions), regions, [x], edges, maps)
-
-
 def maximum(*operands: jax.Array, **params: Any) -> jax.Array:
     return maximum_indices(*operands, **params)[0]
 
@@ -99,22 +91,12 @@ def _targets(regions: Regions, indices: jax.Array, maps: jax.Array) -> tuple[jax
     return lax.collapse(targets, 0, 3), count
 
 
-def gather(
-    x: jax.Array,
-    indices: jax.Array,
-    edges: jax.Array,
-    maps: jax.Array,
-    *,
-    regions: Regions,
-    style: Style,
-) -> jax.Array:
-    def gather_one(arrays: Sequence[jax.Array], _: jax.Array, maps: jax.Array) -> jax.Array:
-        x, indices = arrays
-        targets, _count = _targets(regions, indices, maps)
-        y = jnp.take_along_axis(lax.collapse(x, 0, 3), targets, 0, "fill", fill_value=0)
-        return y.reshape(indices.shape)
-
-    return per_example(gather_one, regions, [x, indices], edges, maps)
+@per_example
+def gather(*operands: jax.Array, regions: Regions, style: Style) -> jax.Array:
+    x, indices, _, maps = operands
+    targets, _count = _targets(regions, indices, maps)
+    y = jnp.take_along_axis(lax.collapse(x, 0, 3), targets, 0, "fill", fill_value=0)
+    return y.reshape(indices.shape)
 
 
 def _one_for_each_target(
@@ -134,25 +116,15 @@ def _one_for_each_target(
     return jnp.where(is_first, targets, none), totals
 
 
-def scatter(
-    dy: jax.Array,
-    indices: jax.Array,
-    edges: jax.Array,
-    maps: jax.Array,
-    *,
-    regions: Regions,
-    style: Style,
-) -> jax.Array:
+@per_example
+def scatter(*operands: jax.Array, regions: Regions, style: Style) -> jax.Array:
     """On a GPU, XLA's scatter adds in whatever order its atomics land, so it gets no repeats."""
-
-    def scatter_one(arrays: Sequence[jax.Array], _: jax.Array, maps: jax.Array) -> jax.Array:
-        values = lax.collapse(arrays[0], 0, 3).astype(accumulator_dtype(dy.dtype))
-        targets, count = _targets(regions, arrays[1], maps)
-        if not style.on_cpu:
-            targets, values = _one_for_each_target(targets, values, count)
-        channels = values.shape[-1]
-        dx = jnp.zeros_like(values, shape=(count, channels))
-        dx = dx.at[targets, lax.iota(np.int32, channels)[None]].add(values, mode="drop")
-        return dx.reshape(regions.images, *regions.sizes[0], channels)
-
-    return per_example(scatter_one, regions, [dy, indices], edges, maps).astype(dy.dtype)
+    dy, indices, _, maps = operands
+    values = widened(lax.collapse(dy, 0, 3))
+    targets, count = _targets(regions, indices, maps)
+    if not style.on_cpu:
+        targets, values = _one_for_each_target(targets, values, count)
+    channels = values.shape[-1]
+    dx = jnp.zeros_like(values, shape=(count, channels))
+    dx = dx.at[targets, lax.iota(np.int32, channels)[None]].add(values, mode="drop")
+    return dx.reshape(regions.images, *regions.sizes[0], channels).astype(dy.dtype)

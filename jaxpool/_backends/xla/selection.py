@@ -44,7 +44,7 @@ def scatter(
         # window before the first. So such windows are added, with nothing to scatter.
         missing = max((axis.window - axis.pad_low) // axis.stride - 1, 0)
         missing *= may_be_split and mlir.NEEDS_FENCES
-        source = shifted(source, np.zeros((), dtype), dim, missing, axis.out + missing)
+        source = shifted(source, dim, missing, axis.out + missing)
         axes[dim] = axis
         padding[dim] = axis.pad_low + missing * axis.stride, axis.pad_high_with_overhang
 

@@ -12,9 +12,9 @@ from jax import lax
 from jaxpool import _tuning
 from jaxpool._backends.activation import clamp
 from jaxpool._backends.xla import reductions, tables
-from jaxpool._backends.xla.reductions import accumulator_dtype, shifted
+from jaxpool._backends.xla.reductions import shifted, widened
 from jaxpool._backends.xla.style import Style
-from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps, ceil_div, is_static
+from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, ceil_div, is_static
 
 # XLA adds a window's elements one after another, which is within 8e-6 up to this many.
 _MAX_PLAIN_TERMS = 256
@@ -23,7 +23,7 @@ _MAX_PLAIN_TERMS = 256
 def windowed_sum(
     x: jax.Array, *, geometry: Geometry, divisor: Divisor, activation: str | None, style: Style
 ) -> jax.Array:
-    sums = _add_up(x.astype(accumulator_dtype(x.dtype)), geometry, style)
+    sums = _add_up(widened(x), geometry, style)
     is_exact = style.on_cpu or x.dtype == sums.dtype  # or else the rounding hides it
     return clamp(_divide(sums, geometry, divisor, style, is_exact).astype(x.dtype), activation)
 
@@ -31,7 +31,7 @@ def windowed_sum(
 def _add_up(x: jax.Array, geometry: Geometry, style: Style) -> jax.Array:
     zero = np.zeros((), x.dtype)
     if reductions.should_unroll(x, geometry, style):
-        return functools.reduce(lax.add, reductions.unrolled_taps(x, zero, geometry))
+        return functools.reduce(lax.add, reductions.unrolled_taps(x, geometry))
     is_long = is_static(geometry.taps) and geometry.taps > _MAX_PLAIN_TERMS
     if geometry.is_global or not is_long or not jnp.issubdtype(x.dtype, jnp.floating):
         return reductions.reduce(x, zero, lax.add, geometry)
@@ -48,7 +48,7 @@ def _add_up_axis(x: jax.Array, dim: int, axis: Axis) -> jax.Array:
     if axis.tiles and is_static(*axis.fields):
         x, axis = reductions.without_crop(x, dim, axis)
         shape = (*x.shape[:dim], axis.out, axis.window, *x.shape[dim + 1 :])
-        return shifted(x, zero, dim, axis.pad_low, axis.span).reshape(shape).sum(dim + 1)
+        return shifted(x, dim, axis.pad_low, axis.span).reshape(shape).sum(dim + 1)
     return reductions.slide((x, jnp.zeros_like(x)), (zero, zero), _add_pairs, {dim: axis})[0]
 
 
@@ -67,11 +67,7 @@ def _divide(
 ) -> jax.Array:
     if divisor == PLAIN_SUM:
         return y
-    counts = (
-        1
-        if divisor.taps == Taps.NONE
-        else tables.window_divisors(geometry, divisor.taps, y.ndim, y.dtype)
-    )
+    counts = tables.window_divisors(geometry, divisor.taps, y.ndim, y.dtype)
     divisors = jnp.asarray(counts * abs(divisor.factor), y.dtype)
     y = -y if divisor.factor < 0 else y
     is_power_of_two = isinstance(counts, int) and math.frexp(counts * abs(divisor.factor))[0] == 0.5
@@ -90,7 +86,7 @@ def _divide(
 
 
 def spread(dy: jax.Array, *, geometry: Geometry, divisor: Divisor, style: Style) -> jax.Array:
-    dx = _divide(dy.astype(accumulator_dtype(dy.dtype)), geometry, divisor, style, style.on_cpu)
+    dx = _divide(widened(dy), geometry, divisor, style, style.on_cpu)
     is_one_sum = style.on_tpu or all(axis.stride == 1 for axis in geometry.axes)
     mirrored = tuple(filter(None, map(_mirrored, geometry.axes)))
     if is_one_sum and len(mirrored) == len(geometry.axes) and not geometry.is_global:
@@ -144,9 +140,8 @@ def _spread_by_phase(dy: jax.Array, dim: int, axis: Axis, style: Style) -> jax.A
         recent = Axis(axis.out, blocks, whole, pad_low=whole - 1, pad_high=blocks - axis.out)
         dx = in_blocks(_add_up(dy, Geometry((dim,), (recent,)), style))
     else:
-        dx = in_blocks(shifted(dy, zero, dim, 0, blocks)) if whole else jnp.zeros(shape, dy.dtype)
+        dx = in_blocks(shifted(dy, dim, 0, blocks)) if whole else jnp.zeros(shape, dy.dtype)
     if part:
         is_held = lax.broadcasted_iota(np.int32, shape, dim + 1) < part
-        dx += jnp.where(is_held, in_blocks(shifted(dy, zero, dim, whole, blocks)), zero)
-    dx = shifted(lax.collapse(dx, dim, dim + 2), zero, dim, -axis.pad_low, axis.end)
-    return shifted(dx, zero, dim, 0, axis.size)
+        dx += jnp.where(is_held, in_blocks(shifted(dy, dim, whole, blocks)), zero)
+    return reductions.unspanned(lax.collapse(dx, dim, dim + 2), Geometry((dim,), (axis,)))

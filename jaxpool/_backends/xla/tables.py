@@ -60,9 +60,9 @@ def along(table: Any, dim: int, rank: int) -> jax.Array:
     return jnp.asarray(table).reshape((1,) * dim + table.shape + (1,) * (rank - dim - table.ndim))
 
 
-def members(axis: Axis) -> Runs:
-    """The real elements of each window."""
-    xp = _namespace(axis)
+def members(axis: Axis, xp: Any = None) -> Runs:
+    """The real elements of each window. With `jnp` for `xp`, the program always computes them."""
+    xp = xp or _namespace(axis)
     if axis.adaptive:
         return Runs(*_spans(axis.out, axis.size, xp), 1, axis.radix, axis.size)
     start = xp.arange(axis.out) * axis.stride - axis.pad_low
@@ -108,7 +108,7 @@ def skipped_taps(geometry: Geometry, rank: int) -> Any:
 def window_divisors(geometry: Geometry, counted: Taps, rank: int, dtype: np.dtype) -> Any:
     """How many taps each window counts: one number, or an array that broadcasts against `y`."""
     product: Any = 1
-    for dim, axis in geometry.by_dim:
+    for dim, axis in geometry.by_dim if counted != Taps.NONE else ():
         own = divisors(axis, counted)
         is_uniform = isinstance(own, np.ndarray) and own.min() == own.max()
         product = product * (int(own[0]) if is_uniform else along(own, dim, rank).astype(dtype))

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxpool._backends.xla import folds, tables
 from jaxpool._backends.xla.folds import State
-from jaxpool._backends.xla.reductions import accumulator_dtype
+from jaxpool._backends.xla.reductions import widened
 from jaxpool._geometry import Geometry, Taps, Weights
 
 
@@ -23,20 +23,20 @@ def _add(terms: Sequence[tuple[Any, State]]) -> State:
 def weighted_sum(
     x: jax.Array, *, geometry: Geometry, weights: Weights, counted: Taps, **_: Any
 ) -> jax.Array:
-    (y,) = folds.fold((x.astype(accumulator_dtype(x.dtype)),), _add, geometry, weights)
+    (y,) = folds.fold((widened(x),), _add, geometry, weights)
     return _divided(y, geometry, weights, counted).astype(x.dtype)
 
 
 def weighted_spread(
     dy: jax.Array, *, geometry: Geometry, weights: Weights, counted: Taps, **_: Any
 ) -> jax.Array:
-    shares = _divided(dy.astype(accumulator_dtype(dy.dtype)), geometry, weights, counted)
+    shares = _divided(widened(dy), geometry, weights, counted)
     return folds.fold_back((shares,), _add, geometry, weights)[0].astype(dy.dtype)
 
 
 def _divided(y: jax.Array, geometry: Geometry, weights: Weights, counted: Taps) -> jax.Array:
     """The weights of a mean add up to 1, so only the windows that lose some need dividing."""
-    if counted == Taps.NONE or not any(axis.is_padded for axis in geometry.axes):
+    if counted == Taps.NONE or not geometry.is_padded:
         return y
     divisors = totals(geometry, weights, counted, y.ndim, y.dtype)
     return y / jnp.where(divisors > 0, divisors, 1)

@@ -98,9 +98,7 @@ def maximum(
 
 def _require_backend(request: Request, values: jax.Array, arrays: Sequence[jax.Array]) -> None:
     for x in arrays:
-        choose.require(
-            request.function, request.backend, kernels.obstacle(values.dtype, x.shape, None)
-        )
+        choose.require(request, kernels.obstacle(values.dtype, x.shape, None))
 
 
 def _apply(

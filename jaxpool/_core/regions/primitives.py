@@ -78,7 +78,7 @@ def _batch(
     return mapped(primitive.bind(*mapped_at(0, 0), regions=regions, **params), 0)
 
 
-def _align_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+def _align_jvp(_: Pool, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     levels = map(tracing.dense, tangents[:-2])
     return align_p.bind(*primals, **params), align_p.bind(*levels, *primals[-2:], **params)
 
@@ -91,62 +91,33 @@ def _align_transpose(dy: jax.Array, *rest: Any, regions: Regions, **params: Any)
     ]
 
 
-def _maximum_indices_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    y, indices = maximum_indices_p.bind(*primals, **params)
+def _maximum_jvp(primitive: Pool, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    y, indices = primitive.bind(*primals, **params)
     dy = gather_p.bind(tracing.dense(tangents[0]), indices, *primals[1:], **params)
     return (y, indices), (dy, tracing.zero_tangent(indices))
 
 
-def _maximum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    (y, _), (dy, _) = _maximum_indices_jvp(primals, tangents, **params)
-    return y, dy
-
-
-_on_regions = functools.partial(Pool, per_shard=rules.Boxes(), batch=_batch, call=_forward_call)
+_on_regions = functools.partial(Pool, per_shard=rules.Boxes(), batch=_batch)
+_forward = functools.partial(_on_regions, shape=_like_result, call=_forward_call)
+_backward = functools.partial(_on_regions, shape=_like_level, call=_call, adds=True)
 
 # levels..., rectangles, maps -> the mean of each bin's samples
-align_p: Pool = _on_regions(
-    "roi_align",
-    shape=_like_result,
-    jvp=_align_jvp,
-    transpose=_align_transpose,
-    xla=region_align.align,
-    adds=True,
+align_p: Pool = _forward(
+    "roi_align", adds=True, xla=region_align.align, jvp=_align_jvp, transpose=_align_transpose
 )
 # y, rectangles, maps -> for each element of one level, the sum of y times its weight in each bin
-spread_p: Pool = _on_regions(
-    "roi_spread",
-    shape=_like_level,
-    transpose=align_p.bind,
-    xla=region_align.spread,
-    call=_call,
-    adds=True,
-)
-# x, edges, maps -> each bin's maximum
-maximum_p: Pool = _on_regions(
-    "roi_maximum", shape=_like_result, jvp=_maximum_jvp, xla=region_max.maximum
-)
-# x, edges, maps -> the same, and each winner's index
-maximum_indices_p: Pool = _on_regions(
+spread_p: Pool = _backward("roi_spread", xla=region_align.spread, transpose=align_p.bind)
+# x, edges, maps -> each bin's maximum, and its winner's index
+maximum_indices_p = _forward(
     "roi_maximum_indices",
     shape=_values_and_indices,
-    jvp=_maximum_indices_jvp,
-    xla=region_max.maximum_indices,
     multiple_results=True,
+    xla=region_max.maximum_indices,
+    jvp=_maximum_jvp,
 )
+# x, edges, maps -> the same, with no indices
+maximum_p = _forward("roi_maximum", xla=region_max.maximum, jvp=maximum_indices_p.jvp_of_first)
 # x, indices, edges, maps -> the element at each index
-gather_p: Pool = _on_regions(
-    "roi_gather",
-    shape=_like_result,
-    transpose=lambda *args, **params: scatter_p.bind(*args, **params),
-    xla=region_max.gather,
-)
+gather_p: Pool = _forward("roi_gather", xla=region_max.gather)
 # y, indices, edges, maps -> zeros like x, with each y added at its index
-scatter_p: Pool = _on_regions(
-    "roi_scatter",
-    shape=_like_level,
-    transpose=gather_p.bind,
-    xla=region_max.scatter,
-    call=_call,
-    adds=True,
-)
+scatter_p: Pool = _backward("roi_scatter", xla=region_max.scatter, transpose_of=gather_p)

@@ -217,7 +217,7 @@ def _first_input(split: Split, devices: Devices) -> Any:
 
 def _own_block(split: Split, shards: list[int], devices: Devices, y: jax.Array) -> jax.Array:
     own = _taken([y], split.dim, {shard: (split.results[shard],) for shard in shards}, devices)
-    return shifted(own, jnp.zeros((), y.dtype), split.dim, 0, split.block)
+    return shifted(own, split.dim, 0, split.block)
 
 
 def _from_zero(runs: Runs) -> Runs:

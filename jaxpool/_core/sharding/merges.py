@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxpool._backends.activation import clamp, has_slope
-from jaxpool._backends.xla.reductions import accumulator_dtype, worst
+from jaxpool._backends.xla.reductions import widened, worst
 from jaxpool._core.sharding import positions
 from jaxpool._geometry import PLAIN_SUM, Axis, Divisor, Geometry, Taps, ceil_div
 from jaxpool._jax.meshes import Devices
@@ -22,7 +22,7 @@ _Bind = Callable[..., Any]
 
 def suits(geometry: Geometry) -> bool:
     """Whether it pools some axes whole, and leaves the others alone."""
-    pooled = [axis for axis in geometry.axes if axis != Axis(axis.size, axis.size)]
+    pooled = [axis for axis in geometry.axes if not axis.is_identity]
     return bool(pooled) and all(axis.is_global for axis in pooled)
 
 
@@ -57,9 +57,8 @@ class Block:
 
     def fixed(self, divisor: Divisor) -> Divisor:
         """The divisor of the whole window."""
-        return Divisor(
-            factor=divisor.factor * (1 if divisor.taps == Taps.NONE else self.whole.taps)
-        )
+        taps = 1 if divisor.taps == Taps.NONE else self.whole.taps
+        return Divisor(factor=divisor.factor * taps)
 
 
 def extremum(
@@ -104,7 +103,7 @@ def _best(block: Block, y: jax.Array, minimum: bool) -> tuple[jax.Array, jax.Arr
 
 def gather(bind: _Bind, block: Block, x: jax.Array, offsets: jax.Array) -> jax.Array:
     y = bind(x, block.offsets(offsets, are_own=False), geometry=block.geometry)
-    return block.merged(lax.psum, y.astype(accumulator_dtype(y.dtype))).astype(y.dtype)
+    return block.merged(lax.psum, widened(y)).astype(y.dtype)
 
 
 def scatter(bind: _Bind, block: Block, dy: jax.Array, offsets: jax.Array) -> jax.Array:
@@ -115,7 +114,7 @@ def windowed_sum(
     bind: _Bind, block: Block, x: jax.Array, *masked: jax.Array, divisor: Divisor, **params: Any
 ) -> jax.Array:
     """`masked` is a mask, and perhaps its divisors. The result is rounded once."""
-    wide = block.cleared(x, 0).astype(accumulator_dtype(x.dtype))
+    wide = widened(block.cleared(x, 0))
     plain = dict.fromkeys(params)  # no activation
     sums = bind(wide, *masked[:1], geometry=block.geometry, divisor=PLAIN_SUM, **plain)
     sums = block.merged(lax.psum, sums)

@@ -46,9 +46,9 @@ class Windows:
     merge: Callable[..., Any] | None = None
     gives_indices: bool = False
 
-    def can_split(self, geometry: Geometry) -> bool:
-        """Whether it does all that the primitives of an expansion would."""
-        return bool(self.merge) or not merges.suits(geometry)
+    def lacks_merge(self, geometry: Geometry) -> bool:
+        """Whether it would gather an axis that the primitives of an expansion could merge."""
+        return not self.merge and merges.suits(geometry)
 
     def shared(self, use: Use) -> list[tuple[int, ...]]:
         """For each operand and each result, the dimensions along which it may be split."""
@@ -134,18 +134,12 @@ class Indexed(Windows):
             picked = devices.summed_and_split(picked, dim)
         return picked
 
-    def can_split(self, geometry: Geometry) -> bool:
-        return True
-
     def moves(self, use: Use, dim: int, shards: int) -> str:
         return "all pooled values and indices" if dim in use.params["geometry"].dims else "nothing"
 
 
 class Boxes:
     """For a primitive on regions. A box may lie anywhere, in any image of its batch."""
-
-    def can_split(self, geometry: None) -> bool:
-        return True
 
     def shared(self, use: Use) -> list[tuple[int, ...]]:
         regions: Regions = use.params["regions"]

@@ -12,7 +12,8 @@ from jax import lax
 
 from jaxpool import _tuning
 from jaxpool._backends.xla.fences import selected
-from jaxpool._backends.xla.reductions import accumulator_dtype
+from jaxpool._backends.xla.reductions import widened
+from jaxpool._core.entry import Request
 from jaxpool._core.sharding import placement
 from jaxpool._core.statistics import quantiles, weighted
 from jaxpool._core.windows import pools
@@ -39,26 +40,18 @@ def windows(x: jax.Array, lines: Sequence[Line]) -> Geometry:
     return Geometry.of([line.dim for line in lines], axes)
 
 
-def _with_uneven_splits(apply: Rule) -> Rule:
-    """For a filter that pads its input, to a size that the devices of a mesh may not divide."""
-
-    @functools.wraps(apply)
-    def split(x: jax.Array, mask: None, *, lines: Sequence[Line], **options: Any) -> jax.Array:
-        def whole(x: jax.Array) -> jax.Array:
-            return apply(x, mask, lines=lines, **options)
-
-        return placement.evenly(whole, windows(x, lines), x, is_plain=False)
-
-    return split
+def run(request: Request, x: jax.Array, _: None, kind: Rule, **options: Any) -> jax.Array:
+    """`linear` or `ranked`. They pad `x`, to a size that the devices of a mesh may not divide."""
+    whole = functools.partial(kind, request, **options)
+    return placement.evenly(whole, request.geometry, x, is_plain=False)
 
 
 def _with_constants(x: jax.Array, geometry: Geometry, cval: Any) -> tuple[jax.Array, Geometry]:
     """`x` with its constant padding as elements, and the same windows over that."""
     for dim, axis in geometry.by_dim:
         if axis.is_padded and not axis.has_mode:
-            edges = [
-                (axis.pad_low, axis.pad_high, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)
-            ]
+            edges = [(0, 0, 0)] * x.ndim
+            edges[dim] = axis.pad_low, axis.pad_high, 0
             # Before JAX 0.12.2, two pads of one split array would share a value.
             x, fill = lax.optimization_barrier((x, np.array(cval).astype(x.dtype)))
             x = lax.pad(x, fill, edges)
@@ -66,11 +59,10 @@ def _with_constants(x: jax.Array, geometry: Geometry, cval: Any) -> tuple[jax.Ar
     return x, geometry
 
 
-@_with_uneven_splits
-def linear(x: jax.Array, _: None, *, lines: Sequence[Line], cval: float, **call: Any) -> jax.Array:
+def linear(request: Request, x: jax.Array, lines: Sequence[Line], cval: float) -> jax.Array:
     """A mean, or a sum with weights. SciPy takes one axis at a time, and keeps the dtype."""
     if not jnp.issubdtype(x.dtype, jnp.inexact):
-        return functools.reduce(lambda x, line: _truncated(x, line, cval, **call), lines, x)
+        return functools.reduce(lambda x, line: _truncated(request, x, line, cval), lines, x)
 
     def at_once(x: jax.Array, lines: Sequence[Line]) -> jax.Array:
         geometry = windows(x, lines)
@@ -78,17 +70,16 @@ def linear(x: jax.Array, _: None, *, lines: Sequence[Line], cval: float, **call:
         weights = tuple(line.weights for line in sorted(lines) if line.weights)
         divisor = None if weights else Divisor(Taps.PADDED)
         return weighted.windowed_sum(
-            x, None, geometry=geometry, weights=weights, divisor=divisor, **call
+            request.over(geometry), x, None, weights=weights, divisor=divisor
         )
 
     if not cval or all(math.isclose(math.fsum(line.weights or [1]), 1) for line in lines):
         return at_once(x, lines)
     # A derivative takes `cval` to 0, and yet the next axis is padded with `cval` again.
-    wide = x.astype(accumulator_dtype(x.dtype))
-    return functools.reduce(at_once, ([line] for line in lines), wide).astype(x.dtype)
+    return functools.reduce(at_once, ([line] for line in lines), widened(x)).astype(x.dtype)
 
 
-def _truncated(x: jax.Array, line: Line, cval: float, **call: Any) -> jax.Array:
+def _truncated(request: Request, x: jax.Array, line: Line, cval: float) -> jax.Array:
     """One axis of integers, rounded toward zero."""
     geometry = windows(x, [line])
     is_exact = x.dtype.itemsize <= 2 and line.size < 2**15 and cval in range(-(2**16), 2**16)
@@ -96,7 +87,7 @@ def _truncated(x: jax.Array, line: Line, cval: float, **call: Any) -> jax.Array:
         terms, geometry = (
             _with_constants(x.astype(np.int32), geometry, cval) if cval else (x, geometry)
         )
-        sums = pools.windowed_sum(terms, geometry=geometry, divisor=None, **call)
+        sums = pools.windowed_sum(request.over(geometry), terms)
         return lax.div(sums, np.array(line.size, sums.dtype)).astype(x.dtype)
     # On a flat patch, the last bit of a float64 decides between 99 and 100.
     with jax.enable_x64():
@@ -126,30 +117,19 @@ def _in_scipys_order(padded: jax.Array, line: Line, size: Any) -> jax.Array:
     return lax.fori_loop(0, line.before, add_pair, middle)
 
 
-@_with_uneven_splits
-def ranked(
-    x: jax.Array,
-    _: None,
-    *,
-    lines: Sequence[Line],
-    cval: float,
-    q: float,
-    footprint: bytes | None,
-    **call: Any,
-) -> jax.Array:
+def ranked(request: Request, x: jax.Array, cval: float, q: float, footprint: Any) -> jax.Array:
     """The element of each window that has the rank `q * (count - 1)`."""
     if jnp.issubdtype(x.dtype, jnp.integer):  # so that it keeps its place in the order
         cval = int(np.clip(np.nan_to_num(cval), jnp.iinfo(x.dtype).min, jnp.iinfo(x.dtype).max))
-    x, geometry = _with_constants(x, windows(x, lines), cval)
+    x, geometry = _with_constants(x, request.geometry, cval)
+    request = request.over(geometry)
     if q in (0, 1) and not footprint:
-        return pools.extremum(x, geometry=geometry, minimum=q == 0, **call)
-    if q in (0, 1) and footprint:
-        taps = np.frombuffer(footprint, bool).reshape([line.size for line in lines])
+        return pools.extremum(request, x, minimum=q == 0)
+    if q in (0, 1):
+        taps = np.frombuffer(footprint, bool).reshape([axis.window for axis in geometry.axes])
         if boxes := _boxes(taps):
-            return _extremum_of_boxes(x, geometry, boxes, q == 0, **call)
-    return quantiles.quantile(
-        x, None, geometry=geometry, q=q, method="nearest", footprint=footprint, **call
-    )
+            return _extremum_of_boxes(request, x, boxes, q == 0)
+    return quantiles.quantile(request, x, None, q, "nearest", footprint=footprint)
 
 
 def _boxes(taps: np.ndarray) -> list[tuple[slice, ...]]:
@@ -173,17 +153,13 @@ def _boxes(taps: np.ndarray) -> list[tuple[slice, ...]]:
     return boxes
 
 
-def _extremum_of_boxes(
-    x: jax.Array, geometry: Geometry, boxes: Sequence[Sequence[slice]], minimum: bool, **call: Any
-) -> jax.Array:
-    x = padding.padded(x, geometry)
+def _extremum_of_boxes(request: Request, x: jax.Array, boxes: Any, minimum: bool) -> jax.Array:
+    geometry, x = request.geometry, padding.padded(x, request.geometry)
 
     def of_box(box: Sequence[slice]) -> jax.Array:
-        sizes = [side.stop - side.start for side in box]
-        axes = tuple(
-            Axis.sliding(x.shape[dim], n) for dim, n in zip(geometry.dims, sizes, strict=True)
-        )
-        y = pools.extremum(x, geometry=Geometry(geometry.dims, axes), minimum=minimum, **call)
+        sides = zip(geometry.dims, box, strict=True)
+        axes = tuple(Axis.sliding(x.shape[dim], side.stop - side.start) for dim, side in sides)
+        y = pools.extremum(request.over(Geometry(geometry.dims, axes)), x, minimum=minimum)
         for side, (dim, axis) in zip(box, geometry.by_dim, strict=True):
             y = lax.slice_in_dim(y, side.start, side.start + axis.out, axis=dim)
         return y

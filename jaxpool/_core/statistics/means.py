@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxpool import _tuning
 from jaxpool._backends import kernels
+from jaxpool._core.entry import Request
 from jaxpool._core.primitive import Pool, like_output
-from jaxpool._core.sharding.rules import Windows
 from jaxpool._core.statistics import rules
 from jaxpool._core.windows import masks, pools
 from jaxpool._geometry import Divisor, Geometry
@@ -28,11 +28,8 @@ def suits(x: jax.Array, mask: jax.Array | None, geometry: Geometry) -> bool:
     return is_short and axis.stride == 1
 
 
-def of(x: jax.Array, mask: jax.Array | None, min_count: int, **windows: Any) -> jax.Array:
-    def pool(params: dict[str, Any], *operands: jax.Array) -> jax.Array:
-        return mean_p.bind(*operands, min_count=min_count, keeps_counts=False, **params)[0]
-
-    return rules.apply(pool, x, mask, **windows)
+def of(request: Request, x: jax.Array, mask: jax.Array | None, min_count: int) -> jax.Array:
+    return rules.apply(request, mean_p, x, mask, min_count=min_count, keeps_counts=False)[0]
 
 
 def _shape(*operands: Any, keeps_counts: bool, **params: Any) -> list[Any]:
@@ -42,37 +39,22 @@ def _shape(*operands: Any, keeps_counts: bool, **params: Any) -> list[Any]:
 def _composed(
     x: jax.Array, mask: jax.Array, *, min_count: int, keeps_counts: bool, **params: Any
 ) -> list[jax.Array]:
-    total = functools.partial(pools.windowed_sum, function="avg_pool", divisor=None, **params)
+    total = functools.partial(pools.windowed_sum, Request("avg_pool", **params))
     counts = total(mask.astype(x.dtype))
     y = masks.filled(total(x, mask != 0) / jnp.maximum(counts, 1), counts >= min_count, np.nan)
     return [y, counts][: 1 + keeps_counts]
 
 
-def _jvp(primals: Any, tangents: Any, *, min_count: int, keeps_counts: bool, **params: Any) -> Any:
+def _jvp(_: Pool, primals: Any, tangents: Any, *, min_count: int, **params: Any) -> Any:
+    keeps_counts = params.pop("keeps_counts")
     y, counts = mean_p.bind(*primals, min_count=min_count, keeps_counts=True, **params)
     sums = masks.sum_p.bind(tangents[0], primals[1] != 0, divisor=Divisor(), **params)
     dy = masks.filled(sums / jnp.maximum(counts, 1), counts >= min_count)
     return ([y, counts], [dy, tracing.zero_tangent(counts)]) if keeps_counts else ([y], [dy])
 
 
-_kernel_p = Pool(
-    "mean",
-    shape=_shape,
-    xla=None,
-    per_shard=None,
-    call=rules.call,
-    multiple_results=True,
-)
-
 # x, mask -> the mean of each window's valid elements, or NaN if they are too few. If it
 # `keeps_counts`, then also how many they are.
-mean_p: Pool = Pool(
-    "counted_mean",
-    shape=_shape,
-    jvp=_jvp,
-    xla=None,
-    per_shard=Windows("xx->y"),
-    expand=_composed,
-    transformed=lambda *operands, dtype, **params: _kernel_p.bind(*operands, **params),
-    multiple_results=True,
+mean_p: Pool = rules.statistic(
+    "mean", "xx->y", shape=_shape, multiple_results=True, expand=_composed, jvp=_jvp
 )

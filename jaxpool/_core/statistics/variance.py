@@ -12,10 +12,11 @@ import jax.numpy as jnp
 
 from jaxpool._backends.xla import moments
 from jaxpool._backends.xla.reductions import accumulator_dtype
-from jaxpool._core.primitive import Pool, like_input, like_output
+from jaxpool._core.entry import Request
+from jaxpool._core.primitive import Pool, like_output
 from jaxpool._core.statistics import counts, rules, sums
 from jaxpool._core.windows import masks, pools
-from jaxpool._geometry import Geometry, Taps, Weights
+from jaxpool._geometry import Taps, Weights
 from jaxpool._jax import tracing
 
 
@@ -23,19 +24,10 @@ def _shape(*operands: Any, keeps_mean: bool, **params: Any) -> list[Any]:
     return [like_output(*operands, **params)] * (4 if keeps_mean else 1)
 
 
-def _variance_jvp(
-    primals: Any,
-    tangents: Any,
-    *,
-    keeps_mean: bool,
-    ddof: int,
-    min_count: int,
-    takes_root: bool,
-    **params: Any,
-) -> tuple[Any, Any]:
+def _variance_jvp(_: Pool, primals: Any, tangents: Any, *, keeps_mean: bool, **params: Any) -> Any:
     x, *mask = primals
-    finish = {"ddof": ddof, "min_count": min_count, "takes_root": takes_root}
-    weight, anchor, shift, y = variance_p.bind(*primals, keeps_mean=True, **finish, **params)
+    weight, anchor, shift, y = variance_p.bind(*primals, keeps_mean=True, **params)
+    ddof, min_count, takes_root = map(params.pop, ("ddof", "min_count", "takes_root"))
     has_slope = (weight > ddof) & (weight >= min_count) & (y != 0 if takes_root else True)
     divisor = (weight - ddof) * (masks.filled(y, has_slope) if takes_root else 0.5)
     slope = comoment_p.bind(tangents[0], x, anchor, shift, *mask, **params)
@@ -57,7 +49,7 @@ def _variance_series(primals: Any, series: Any, *, takes_root: bool, **params: A
 
 
 def _bilinear_jvp(
-    primitive: Pool, by_x: tracing.Rule, primals: Any, tangents: Any, **params: Any
+    by_x: tracing.Rule, primitive: Pool, primals: Any, tangents: Any, **params: Any
 ) -> tuple[Any, Any]:
     first, _, _, _, *mask = primals
     y = primitive.bind(*primals, **params)
@@ -75,17 +67,10 @@ def _comoment_by_x(dx: jax.Array, other: jax.Array, *mask: jax.Array, **params: 
     return comoment_p.bind(dx, other, anchor, shift, *mask, **params)
 
 
-def _deviations_by_x(
-    dx: jax.Array,
-    g: jax.Array,
-    *mask: jax.Array,
-    geometry: Geometry,
-    weights: Weights,
-    backend: str,
-) -> jax.Array:
+def _deviations_by_x(dx: jax.Array, g: jax.Array, *mask: jax.Array, **params: Any) -> jax.Array:
     """The plain formula, which unlike the primitive can be transposed in `dx`."""
-    ones = tuple((1.0,) * axis.window for axis in geometry.axes)
-    params = {"geometry": geometry, "weights": weights or ones, "backend": backend}
+    ones = tuple((1.0,) * axis.window for axis in params["geometry"].axes)
+    params["weights"] = params["weights"] or ones
     total = functools.partial(sums.sum_p.bind, counted=Taps.NONE, **params)
     spread = functools.partial(sums.spread_p.bind, counted=Taps.NONE, **params)
 
@@ -97,36 +82,32 @@ def _deviations_by_x(
     return valid(dx * spread(g) - spread(g * means))
 
 
+_adding = functools.partial(rules.statistic, adds=True)
+
 # x -> each window's variance, or its root. If it `keeps_mean`, these come first: its weight, anchor
 # and shift.
-variance_p: Pool = rules.statistic(
+variance_p: Pool = _adding(
     "variance",
     "xx->y",
     shape=_shape,
-    jvp=_variance_jvp,
-    xla=moments.variance,
-    adds=True,
     multiple_results=True,
+    xla=moments.variance,
+    jvp=_variance_jvp,
 )
 # dx, x, anchor, shift -> each window's weighted sum of dx * (x - mean)
-comoment_p: Pool = rules.statistic(
+comoment_p: Pool = _adding(
     "comoment",
     "xxyyx->y",
-    shape=like_output,
-    jvp=lambda *args, **params: _bilinear_jvp(comoment_p, _comoment_by_x, *args, **params),
-    transpose=lambda *args, **params: deviations_p.bind(*args, **params),
     xla=moments.comoment,
-    adds=True,
+    jvp=functools.partial(_bilinear_jvp, _comoment_by_x),
 )
 # dy, x, anchor, shift -> the transpose of that
-deviations_p: Pool = rules.statistic(
+deviations_p = _adding(
     "deviations",
     "yoyyo->x",
-    shape=like_input,
-    jvp=lambda *args, **params: _bilinear_jvp(deviations_p, _deviations_by_x, *args, **params),
-    transpose=comoment_p.bind,
     xla=moments.deviations,
-    adds=True,
+    jvp=functools.partial(_bilinear_jvp, _deviations_by_x),
+    transpose_of=comoment_p,
 )
 
 tracing.register_taylor_series(variance_p, _variance_series)
@@ -135,25 +116,13 @@ for _primitive in (comoment_p, deviations_p):
 
 
 def variance(
-    x: jax.Array,
-    mask: jax.Array | None,
-    *,
-    weights: Weights,
-    ddof: int,
-    min_count: int,
-    takes_root: bool,
-    **windows: Any,
+    request: Request, x: jax.Array, mask: Any, weights: Weights, min_count: int, **params: Any
 ) -> jax.Array:
-    """Each window's variance or its root, promoted as by `jnp.mean`."""
-
-    def pool(params: dict[str, Any], *operands: jax.Array) -> jax.Array:
-        params |= {"weights": sums.normalized(weights), "min_count": 0 if weights else min_count}
-        return variance_p.bind(
-            *operands, ddof=ddof, takes_root=takes_root, keeps_mean=False, **params
-        )[0]
-
+    """Each window's variance, or its root if it `takes_root`, promoted as by `jnp.mean`."""
     dtype = pools.promoted_dtype(x.dtype, jnp.mean)
-    y = rules.apply(pool, x.astype(accumulator_dtype(dtype)), mask, **windows)
+    params |= {"weights": sums.normalized(weights), "min_count": 0 if weights else min_count}
+    wide = x.astype(accumulator_dtype(dtype))
+    (y,) = rules.apply(request, variance_p, wide, mask, keeps_mean=False, **params)
     if weights:  # whose sum is no count
-        y = counts.with_minimum(y, min_count, mask, weights, **windows)
+        y = counts.with_minimum(request, y, min_count, mask, weights)
     return y.astype(dtype)

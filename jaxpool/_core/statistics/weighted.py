@@ -1,7 +1,6 @@
 """Sums and means with weights or a minimum count, from checked arguments."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ import numpy as np
 from jaxpool._backends.activation import activate
 from jaxpool._backends.xla import weighted
 from jaxpool._backends.xla.reductions import accumulator_dtype
+from jaxpool._core.entry import Request
 from jaxpool._core.sharding import placement
 from jaxpool._core.statistics import counts, means, sums
 from jaxpool._core.windows import masks, pools
@@ -17,6 +17,7 @@ from jaxpool._geometry import Divisor, Taps, Weights
 
 
 def windowed_sum(
+    request: Request,
     x: jax.Array,
     mask: jax.Array | None,
     element_weights: jax.Array | None = None,
@@ -25,40 +26,34 @@ def windowed_sum(
     weights: Weights = (),
     activation: str | None = None,
     min_count: int = 0,
-    **windows: Any,
 ) -> jax.Array:
     """Each window's weighted sum, promoted as by `jnp.sum`; or with a `divisor`, by `jnp.mean`."""
     if element_weights is None and not weights:
         is_plain_mean = divisor == Divisor(Taps.REAL) and not activation
-        if min_count and is_plain_mean and means.suits(x, mask, windows["geometry"]):
-            return means.of(x, mask, min_count, **windows)
-        y = pools.windowed_sum(x, mask, divisor=divisor, activation=activation, **windows)
-        return counts.with_minimum(y, min_count, mask, **windows)
+        if min_count and is_plain_mean and means.suits(x, mask, request.geometry):
+            return means.of(request, x, mask, min_count)
+        y = pools.windowed_sum(request, x, mask, divisor, activation)
+        return counts.with_minimum(request, y, min_count, mask)
 
     dtype = pools.promoted_dtype(x.dtype, jnp.mean if divisor else jnp.sum)
     counted, factor = divisor or Divisor()
     own = weights if counted == Taps.NONE else sums.normalized(weights)
-    if element_weights is None and _fits_int32(x.dtype, dtype, own):
+    gain = math.prod(sum(map(abs, each)) for each in own)
+    if element_weights is None and pools.fits_int32(x.dtype, dtype, gain):
         terms = x.astype(np.int32)
     elif element_weights is None and mask is None and factor == 1:
         terms = x.astype(dtype)
     else:
         terms = x.astype(accumulator_dtype(dtype))
 
-    terms, shares = _weighed(windows["function"], terms, mask, element_weights)
+    terms, shares = _weighed(request.function, terms, mask, element_weights)
     if shares is None or counted == Taps.NONE:
-        y = sums.of(terms, own, counted, **windows)
+        y = sums.of(request, terms, own, counted)
     else:
-        y = _averaged(sums.of(terms, own, **windows), shares, own, counted, **windows)
+        y = _averaged(request, sums.of(request, terms, own), shares, own, counted)
     y = activate((y if factor == 1 else y / factor).astype(dtype), activation)
     valid = None if shares is None else shares != 0
-    return counts.with_minimum(y, min_count, valid, weights, **windows)
-
-
-def _fits_int32(given: np.dtype, result: np.dtype, weights: Weights) -> bool:
-    """Whether a sum of narrow integers can be taken in the kernels' only integer type."""
-    gain = math.prod(sum(map(abs, own)) for own in weights)
-    return jnp.issubdtype(result, jnp.integer) and gain * 256**given.itemsize <= 2**31
+    return counts.with_minimum(request, y, min_count, valid, weights)
 
 
 def _weighed(
@@ -83,12 +78,12 @@ def _weighed(
 
 
 def _averaged(
-    y: jax.Array, shares: jax.Array, weights: Weights, counted: Taps, **windows: Any
+    request: Request, y: jax.Array, shares: jax.Array, weights: Weights, counted: Taps
 ) -> jax.Array:
-    geometry = windows["geometry"]
+    geometry = request.geometry
     shares = jnp.broadcast_to(shares, geometry.in_shape(shares.shape))
-    y, totals = placement.with_mask(y, sums.of(shares, weights, **windows))
-    if counted == Taps.PADDED and any(axis.is_padded for axis in geometry.padded.axes):
+    y, totals = placement.with_mask(y, sums.of(request, shares, weights))
+    if counted == Taps.PADDED and geometry.padded.is_padded:
         padded, real = (
             weighted.totals(geometry, weights, taps, totals.ndim, totals.dtype)
             for taps in (Taps.PADDED, Taps.REAL)

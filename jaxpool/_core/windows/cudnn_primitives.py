@@ -1,7 +1,6 @@
 """Pools on cuDNN. Its backward pass takes no offsets, so its two primitives need a custom VJP."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -12,27 +11,24 @@ from jax import lax
 
 from jaxpool._backends import choose, cudnn
 from jaxpool._backends.cudnn import Mode
+from jaxpool._core.entry import Request
 from jaxpool._core.primitive import Pool, like_input, like_output
 from jaxpool._geometry import Divisor, Geometry, Taps
 
 
-def extremum(
-    function: str, x: jax.Array, geometry: Geometry, backend: str, minimum: bool
-) -> jax.Array:
-    obstacle = cudnn.obstacle(x.dtype, x.shape, geometry, counts_padding=False)
-    choose.require(function, backend, obstacle)
+def extremum(request: Request, x: jax.Array, minimum: bool) -> jax.Array:
+    _, geometry, backend = request
+    choose.require(request, cudnn.obstacle(x.dtype, x.shape, geometry, counts_padding=False))
     mode = Mode.MAX_DETERMINISTIC if backend == "cudnn" else Mode.MAX
     passes = _right_for_minus_infinity(_Passes.of(geometry, backend, mode))
     return -_pool(-x, passes) if minimum else _pool(x, passes)
 
 
-def windowed_sum(
-    function: str, x: jax.Array, geometry: Geometry, backend: str, divisor: Divisor
-) -> jax.Array:
-    obstacle = cudnn.obstacle(x.dtype, x.shape, geometry, divisor.taps == Taps.PADDED)
-    choose.require(function, backend, obstacle)
+def windowed_sum(request: Request, x: jax.Array, divisor: Divisor) -> jax.Array:
+    _, geometry, backend = request
+    choose.require(request, cudnn.obstacle(x.dtype, x.shape, geometry, divisor.taps == Taps.PADDED))
     # A plain sum is an average over whole windows, scaled back inside the kernel.
-    taps = math.prod(axis.window for axis in geometry.axes) if divisor.taps == Taps.NONE else 1
+    taps = geometry.taps if divisor.taps == Taps.NONE else 1
     mode = Mode.AVERAGE_REAL if divisor.taps == Taps.REAL else Mode.AVERAGE_PADDED
     return _pool(x, _Passes.of(geometry, backend, mode, taps / divisor.factor))
 
@@ -106,6 +102,6 @@ def _refuse_derivative(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-_define = functools.partial(Pool, jvp=_refuse_derivative, xla=None, per_shard=None, call=cudnn.call)
-forward_p = _define("cudnn_forward", shape=like_output)
-backward_p = _define("cudnn_backward", shape=like_input)
+_define = functools.partial(Pool, candidates=(), call=cudnn.call, jvp=_refuse_derivative)
+forward_p = _define("cudnn_forward", like_output)
+backward_p = _define("cudnn_backward", like_input)

@@ -19,38 +19,67 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpool import _tuning
-from jaxpool._core.windows import pools, scaled_sums
-from jaxpool._geometry import Axis, Geometry, Shape
+from jaxpool._backends.xla.reductions import accumulator_dtype, widened
+from jaxpool._core.entry import Request
+from jaxpool._core.sharding import placement
+from jaxpool._core.windows import maps, masks, pools, scaled_sums
+from jaxpool._core.windows.modes import padding
+from jaxpool._geometry import Axis, Geometry, Shape, resized
+
+_MAX_KERNEL_EXPONENT = 6  # see `ffi/common/transforms.h`
 
 
-@dataclasses.dataclass(frozen=True)
-class Windows:
-    geometry: Geometry
-    backend: str
+def norms(request: Request, x: jax.Array, mask: jax.Array | None, p: float) -> jax.Array:
+    """Each window's norm, promoted as by `jnp.mean`."""
+    if jnp.iscomplexobj(x):  # masked first, or a masked NaN would have a gradient
+        x = jnp.abs(x if mask is None else masks.filled(*placement.with_mask(x, mask)))
+    dtype = pools.promoted_dtype(x.dtype, jnp.mean)
+    if p != 1 and p <= float(jnp.finfo(accumulator_dtype(dtype)).max):
+        return _POWERS.pool(request, x, mask, p=p, given=x.dtype)
 
-    def sum(self, x: jax.Array) -> jax.Array:
-        return pools.windowed_sum(x, function="lp_pool", divisor=None, **vars(self))
+    def pool(request: Request, *arrays: jax.Array) -> jax.Array:
+        padded, sizes = request.over(request.geometry.padded), magnitude(_terms(request, *arrays))
+        if p == 1:
+            return pools.windowed_sum(padded, sizes).astype(dtype)
+        peaks = pools.extremum(padded, sizes)
+        return jnp.where(peaks < 0, 0, peaks).astype(dtype)  # an empty window has none
 
-    def peak(self, x: jax.Array) -> jax.Array:
-        """The largest magnitude in each window, or 0 in an empty one."""
-        peaks = pools.extremum(magnitude(x), function="lp_pool", **vars(self))
-        return jnp.where(peaks < 0, 0, peaks)
+    return pools.apply_masked(request, pool, x.astype(dtype), mask, is_plain=False)
 
-    def shifted(self, x: jax.Array, dim: int, start: int, count: Any, stride: int = 1) -> jax.Array:
-        """A slice along `dim`, with zeros outside `x`. As a pool, it can be split like one."""
-        size = x.shape[dim]
-        beyond = start + (count - 1) * stride + 1 - size
-        axis = Axis(size, count, stride=stride, pad_low=-start, pad_high=beyond)
-        return Windows(Geometry((dim,), (axis,)), self.backend).sum(x)
+
+def _terms(request: Request, x: jax.Array, *mask: jax.Array) -> jax.Array:
+    """The input of a composed norm over `geometry.padded`, with 0 for what is masked."""
+    # Widened before the padding, so that gradients round once.
+    return padding.padded(widened(masks.filled(x, *mask) if mask else x), request.geometry)
+
+
+def _composed(request: Request, *arrays: jax.Array, **params: Any) -> jax.Array:
+    x = _terms(request, *arrays)
+    return _method(request, x.dtype, **params).norms(x)
+
+
+def _tangents(request: Request, *arrays: jax.Array, p: float, given: np.dtype) -> jax.Array:
+    """Those of the norms `y` of `x`.
+
+    The scales cancel out of the derivative. Dividing a tangent by one and multiplying it back, as
+    the chain rule would, could overflow.
+    """
+    dx, x, y, *mask = arrays
+    dx, x = (_terms(request, array, *mask) for array in (dx, x))
+    fixed = lax.stop_gradient(jnp.where(y == 0, 1, y))
+    # An element that is in no window gets a cotangent of 0, which NaN or infinity would spoil.
+    dy = _method(request, y.dtype, p, given).tangents(jnp.where(jnp.isfinite(x), x, 1), dx, fixed)
+    # This factor is 1, but higher derivatives come through it.
+    dy *= _about_one(jnp.where(y == 0, 1, y), fixed) ** (1 - p)
+    return jnp.where(y == 0, 0, dy)
+
+
+_POWERS = maps.Map("norm", 1, _composed, _tangents, _MAX_KERNEL_EXPONENT)
 
 
 def magnitude(x: jax.Array) -> jax.Array:
     """`abs`, but with no gradient at 0."""
     return jnp.where(x == 0, 0, jnp.abs(x))
-
-
-def widened(x: jax.Array) -> jax.Array:
-    return x if x.dtype.itemsize >= 4 else x.astype(np.float32)
 
 
 def _power(x: jax.Array, p: float) -> jax.Array:
@@ -79,19 +108,17 @@ def _about_one(x: jax.Array, fixed: jax.Array) -> jax.Array:
     return 1 + (x - fixed) / fixed
 
 
-def method_for(
-    wide: np.dtype, geometry: Geometry, backend: str, p: float, given: np.dtype
-) -> "_Tiers | _Doubling":
-    """For values of the dtype `given`, which have been widened."""
-    windows = Windows(geometry, backend)
-    return _Tiers.of(windows, p, given, wide) or _Doubling(windows, p)
+def _method(request: Request, wide: np.dtype, p: float, given: np.dtype) -> "_Tiers | _Doubling":
+    """For values of the dtype `given`, which have been widened and padded."""
+    request = request.over(request.geometry.padded)
+    return _Tiers.of(request, p, given, wide) or _Doubling(request, p)
 
 
 def padded_shapes(shape: Shape, geometry: Geometry, p: float) -> list[Shape]:
     """The copies of the input that `_Doubling` may make, each with the padding of one axis."""
     lengths = ((dim, axis.size + axis.pad_low + axis.pad_high) for dim, axis in geometry.by_dim)
     may_double = p < math.inf and _tier_count(p, 1) > _tuning.MAX_MAGNITUDE_TIERS
-    return [(*shape[:dim], length, *shape[dim + 1 :]) for dim, length in lengths if may_double]
+    return [resized(shape, {dim: length}) for dim, length in lengths if may_double]
 
 
 def _tier_count(p: float, share: float) -> int:
@@ -99,40 +126,15 @@ def _tier_count(p: float, share: float) -> int:
     return math.ceil(1.5 * min(p, 1e9) * share) | 1 if p > 1 else 1
 
 
-def tangents(method: "_Tiers | _Doubling", dx: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-    """Those of the norms `y` of `x`.
-
-    The scales cancel out of the derivative. Dividing a tangent by one and multiplying it back, as
-    the chain rule would, could overflow.
-    """
-    fixed = lax.stop_gradient(jnp.where(y == 0, 1, y))
-    # An element that is in no window gets a cotangent of 0, which NaN or infinity would spoil.
-    dy = method.tangents(jnp.where(jnp.isfinite(x), x, 1), dx, fixed)
-    # This factor is 1, but higher derivatives come through it.
-    dy *= _about_one(jnp.where(y == 0, 1, y), fixed) ** (1 - method.p)
-    return jnp.where(y == 0, 0, dy)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def composed(method: "_Tiers | _Doubling", x: jax.Array) -> jax.Array:
-    return method.norms(x)
-
-
-@composed.defjvp
-def _composed_jvp(method: "_Tiers | _Doubling", primals: Any, dx: Any) -> Any:
-    y = composed(method, *primals)
-    return y, tangents(method, dx[0], primals[0], y)
-
-
 @dataclasses.dataclass(frozen=True)
 class _Tiers:
-    windows: Windows
+    request: Request
     p: float
     exponents: tuple[int, ...]  # of each tier's scale, ascending, with 0 in the middle
     span: int  # the exponents of the values are within this of 0
 
     @classmethod
-    def of(cls, windows: Windows, p: float, given: np.dtype, wide: np.dtype) -> "_Tiers | None":
+    def of(cls, request: Request, p: float, given: np.dtype, wide: np.dtype) -> "_Tiers | None":
         """Powers may use two thirds of the exponent range, which leaves room for sums."""
         available = jnp.finfo(wide).maxexp
         if jnp.issubdtype(given, jnp.floating):
@@ -143,12 +145,14 @@ class _Tiers:
         if count > _tuning.MAX_MAGNITUDE_TIERS:
             return None
         steps = range(-(count // 2), count // 2 + 1)
-        return cls(windows, p, tuple(round(2 * needed * step / count) for step in steps), needed)
+        return cls(request, p, tuple(round(2 * needed * step / count) for step in steps), needed)
 
     def norms(self, x: jax.Array) -> jax.Array:
         members, scaled = self._sorted(x)
         powers = _power(scaled, self.p)
-        sums = [self.windows.sum(jnp.where(member, powers, 0)) for member in members]
+        sums = [
+            pools.windowed_sum(self.request, jnp.where(member, powers, 0)) for member in members
+        ]
         # Only a window's highest tier and the one below it can matter. The factor between the two
         # is out of range, so it comes in halves.
         total, scale = sums[0], jnp.asarray(2.0 ** self.exponents[0], x.dtype)
@@ -164,7 +168,7 @@ class _Tiers:
     def tangents(self, x: jax.Array, dx: jax.Array, y: jax.Array) -> jax.Array:
         """Each window's sum of `sign(x) * abs(x / y) ** (p - 1) * dx`."""
         q = self.p - 1
-        params = {"span": math.ceil(self.span * (1 + abs(q))), **vars(self.windows)}
+        params = {"span": math.ceil(self.span * (1 + abs(q))), **self.request._asdict()}
         factors = *_wide_power(x, q), *_wide_power(y, -q)
         return scaled_sums.scaled_sum_p.bind(dx, *factors, spreads=False, **params)
 
@@ -184,7 +188,7 @@ class _Tiers:
 
 @dataclasses.dataclass(frozen=True)
 class _Doubling:
-    windows: Windows
+    request: Request
     p: float
 
     def norms(self, x: jax.Array) -> jax.Array:
@@ -203,13 +207,18 @@ class _Doubling:
         peaks = lax.stop_gradient(jnp.where(jnp.abs(x) < largest, jnp.abs(x), largest))
         ones = _about_one(jnp.abs(x), jnp.where(x == 0, 1, peaks))
         pair = peaks, jnp.where(x == 0, 0, _power(ones, q) * weights)
-        for dim, axis in zip(self.windows.geometry.dims, self.windows.geometry.axes, strict=True):
+        for dim, axis in self.request.geometry.by_dim:
             pair = self._along(pair, q, dim, axis)
         return pair
 
     def _along(self, pair: Any, q: float, dim: int, axis: Axis) -> tuple[jax.Array, jax.Array]:
         def shifted(pair: Any, start: int, count: Any, stride: int = 1) -> Any:
-            return [self.windows.shifted(part, dim, start, count, stride) for part in pair]
+            """Slices, with zeros outside the arrays. As pools, they can be split like one."""
+            size = pair[0].shape[dim]
+            beyond = start + (count - 1) * stride + 1 - size
+            taken = Axis(size, count, stride=stride, pad_low=-start, pad_high=beyond)
+            request = self.request.over(Geometry((dim,), (taken,)))
+            return [pools.windowed_sum(request, part) for part in pair]
 
         length = axis.size + axis.pad_low + axis.pad_high
         single = pair = shifted(pair, -axis.pad_low, length)

@@ -4,32 +4,59 @@ The set is closed under differentiation, so every order of derivative, in either
 kernels. Each takes a `geometry` with consecutive dimensions.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
 
 from jaxpool._backends.activation import has_slope
+from jaxpool._backends.choose import Runner
+from jaxpool._backends.site import Site
 from jaxpool._backends.xla import extrema, indexing, reductions, selection, sums
-from jaxpool._core.primitive import Pool, like_input, like_output
+from jaxpool._core.primitive import Pool, like_input, like_output, on_windows, values_and_offsets
+from jaxpool._core.route import Query, Rewrite, split
 from jaxpool._core.sharding import merges
 from jaxpool._core.sharding.rules import Indexed, Windows
+from jaxpool._core.windows import transforms
 from jaxpool._core.windows.modes import strips
-from jaxpool._core.windows.transforms import transformed
-from jaxpool._geometry import Geometry
 from jaxpool._jax import tracing
 
 
-def with_wide_values(primitive: Pool, x: jax.Array, *mask: jax.Array, **params: Any) -> Any:
+def short_integers(query: Query) -> Rewrite | None:
+    """Only the CPU's kernels take them, and with no activation."""
+    site, (y,) = query.site, query.site.results
+    if y.dtype.name not in ("int16", "uint16"):
+        return None
+    if transforms.has_loads(site) and not query.params["activation"]:
+        wide = site.ctx.replace(avals_out=[y.update(dtype=np.dtype(np.int32))])
+        choice = query.choice(site=dataclasses.replace(site, ctx=wide))
+        if choice.runner is Runner.KERNELS:
+            form = functools.partial(transforms.extremum, dtype=y.dtype)
+            return query.rewrite(
+                form, "the CPU's kernels compare 16-bit integers as they are", choice
+            )
+    return _with_wide_values(query)
+
+
+def long_offsets(query: Query) -> Rewrite | None:
+    """An offset shares its lane with a value. The CPU's kernels widen 16 bits as they load."""
+    value_bytes, offset_bytes = (x.dtype.itemsize for x in query.site.results)
+    narrowest = 2 if query.site.platforms == ("cpu",) else 4
+    return _with_wide_values(query) if offset_bytes == 4 and value_bytes < narrowest else None
+
+
+def _with_wide_values(query: Query) -> Rewrite:
     """Extrema, and any offsets, by way of an exact copy of `x` in 32 bits."""
-    wide = x.astype(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int32)
-    if not primitive.multiple_results:
-        return narrowed(primitive.bind(wide, *mask, **params), x.dtype)
-    y, offsets = primitive.bind(wide, *mask, **params)
-    return narrowed(y, x.dtype), offsets
+
+    def form(x: jax.Array, *mask: jax.Array, **params: Any) -> Any:
+        wide = x.astype(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) else np.int32)
+        y, *offsets = jax.tree.leaves(query.primitive.bind(wide, *mask, **params))
+        return (narrowed(y, x.dtype), *offsets) if offsets else narrowed(y, x.dtype)
+
+    return query.rewrite(form, "its values are too narrow for the kernels here")
 
 
 def narrowed(y: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -40,25 +67,37 @@ def narrowed(y: jax.Array, dtype: np.dtype) -> jax.Array:
     return y.astype(dtype)
 
 
-def values_and_offsets(
-    x: ShapedArray, *_: ShapedArray, geometry: Geometry, **__: Any
-) -> list[ShapedArray]:
-    y = like_output(x, geometry=geometry)
-    return [y, y.update(dtype=geometry.offset_dtype, weak_type=False)]
+def _reselected(query: Query) -> Rewrite | None:
+    """On a TPU: in place of offsets, the input and the result of the pool that found them."""
+    site = query.site
+    origin = site.origins.get(site.values[1])
+    is_own = origin and (origin.name, origin.site.geometry) == (
+        extremum_offsets_p.name,
+        site.geometry,
+    )
+    if not (origin and is_own and selection.suits(origin.params["geometry"])):
+        return None
+    params = {"backend": query.backend, "may_be_split": site.may_be_partitioned, **origin.params}
+    activation = params.pop("activation")
+
+    def form(dy: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+        dy = jnp.where(has_slope(y, activation), dy, jnp.zeros_like(dy)) if activation else dy
+        return select_and_scatter_p.bind(dy, x, **params)
+
+    arrays = [site.operands[0], *origin.site.operands, origin.site.results[0]]
+    values = [site.values[0], *origin.site.values, origin.results[0]]
+    elsewhere = Site(site.ctx.replace(avals_in=arrays), values, site.geometry, site.is_dry_run)
+    return Rewrite(form, "a TPU has hardware to find the winners again", elsewhere)
 
 
-def _extremum_offsets_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    y, offsets = extremum_offsets_p.bind(*primals, **params)
-    dy = gather_p.bind(*tangents, offsets, geometry=params["geometry"], backend=params["backend"])
+def offsets_jvp(primitive: Pool, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    y, offsets = primitive.bind(*primals, **params)
+    windows = {"geometry": params["geometry"], "backend": params["backend"]}
+    dy = gather_p.bind(tracing.dense(tangents[0]), offsets, **windows)
     return (y, offsets), (dy, tracing.zero_tangent(offsets))
 
 
-def _extremum_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    (y, _), (dy, _) = _extremum_offsets_jvp(primals, tangents, **params)
-    return y, dy
-
-
-def _sum_jvp(primals: Any, tangents: Any, *, activation: str | None, **params: Any) -> Any:
+def _sum_jvp(_: Pool, primals: Any, tangents: Any, *, activation: Any, **params: Any) -> Any:
     y = sum_p.bind(*primals, activation=activation, **params)
     dy = sum_p.bind(*tangents, activation=None, **params)
     return y, _masked(has_slope(y, activation), dy) if activation else dy
@@ -69,122 +108,83 @@ def _masked(mask: jax.Array, dy: jax.Array) -> jax.Array:
     return jnp.where(mask, dy, jnp.zeros_like(dy))
 
 
-def _reselected(
-    dy: jax.Array, x: jax.Array, y: jax.Array, *, activation: str | None, **params: Any
-) -> jax.Array:
-    dy = jnp.where(has_slope(y, activation), dy, jnp.zeros_like(dy)) if activation else dy
-    return select_and_scatter_p.bind(dy, x, **params)
-
-
-def _locate_jvp(primals: Any, _: Any, **params: Any) -> tuple[Any, Any]:
-    indices = locate_p.bind(*primals, **params)
+def _locate_jvp(primitive: Pool, primals: Any, _: Any, **params: Any) -> tuple[Any, Any]:
+    indices = primitive.bind(*primals, **params)
     return indices, tracing.zero_tangent(indices)
 
 
-# x -> each window's maximum or minimum
-extremum_p: Pool = Pool(
+_forward = functools.partial(on_windows, with_modes=strips.forward)
+_backward = functools.partial(on_windows, with_modes=strips.backward, adds=True)
+
+# x -> each window's maximum or minimum, and its winner's offset
+extremum_offsets_p: Pool = _forward(
+    "extremum_offsets",
+    "x->y",
+    merges.extremum,
+    shape=values_and_offsets,
+    multiple_results=True,
+    xla=extrema.extremum_offsets,
+    candidates=(split, long_offsets, transforms.loaded(transforms.extremum_offsets, "steps")),
+    jvp=offsets_jvp,
+)
+# x -> the same, with no offsets
+extremum_p: Pool = _forward(
     "extremum",
-    shape=like_output,
-    jvp=_extremum_jvp,
+    "x->y",
+    merges.extremum,
     xla=extrema.extremum,
     fuses=True,
-    per_shard=Windows("x->y", merges.extremum),
-    with_modes=strips.forward,
-    transformed=transformed("extremum", like_output),
-    reach="steps",
-    widened=with_wide_values,
-)
-# x -> the same, and each winner's offset
-extremum_offsets_p: Pool = Pool(
-    "extremum_offsets",
-    shape=values_and_offsets,
-    jvp=_extremum_offsets_jvp,
-    xla=extrema.extremum_offsets,
-    per_shard=Windows("x->y", merges.extremum),
-    with_modes=strips.forward,
-    transformed=transformed("extremum_offsets", values_and_offsets, multiple_results=True),
-    reach="steps",
-    widened=with_wide_values,
-    multiple_results=True,
+    candidates=(split, short_integers, transforms.loaded(transforms.extremum, "steps")),
+    jvp=extremum_offsets_p.jvp_of_first,
 )
 # x, offsets -> the element that each offset names
-gather_p: Pool = Pool(
-    "gather",
-    shape=like_output,
-    transpose=lambda *args, **params: scatter_p.bind(*args, **params),
-    xla=indexing.gather,
-    per_shard=Windows("xy->y", merges.gather),
-    with_modes=strips.forward,
-)
+gather_p = _forward("gather", "xy->y", merges.gather, xla=indexing.gather)
 # y, offsets -> zeros like x, with each y added where its offset points. The offsets must be an
 # extremum's: kernels take windows that overlap to agree on their winners.
-scatter_p: Pool = Pool(
+scatter_p = _backward(
     "scatter",
-    shape=like_input,
-    transpose=gather_p.bind,
+    "yy->x",
+    merges.scatter,
     xla=indexing.scatter,
-    per_shard=Windows("yy->x", merges.scatter),
-    with_modes=strips.backward,
-    transformed=transformed("scatter", like_input),
-    reselected=_reselected,
-    adds=True,
+    candidates=(_reselected, split, transforms.loaded(transforms.scatter)),
+    transpose_of=gather_p,
 )
 # y, x -> the same, by the winners in x. It appears only while `scatter_p` is lowered.
-select_and_scatter_p: Pool = Pool(
-    "select_and_scatter",
-    shape=like_input,
-    xla=None,
-    per_shard=Windows("yx->x"),
-    expand=selection.scatter,
-)
+select_and_scatter_p = on_windows("select_and_scatter", "yx->x", expand=selection.scatter)
 # x -> each window's sum, over its divisor
-sum_p: Pool = Pool(
+sum_p: Pool = _forward(
     "sum",
-    shape=like_output,
-    jvp=_sum_jvp,
-    transpose=lambda dy, *, activation, **params: spread_p.bind(dy, **params),
+    "x->y",
+    merges.windowed_sum,
+    adds=True,
     xla=sums.windowed_sum,
     fuses=True,
-    per_shard=Windows("x->y", merges.windowed_sum),
-    with_modes=strips.forward,
-    transformed=transformed("sum", like_output),
-    reach="steps",
-    adds=True,
+    candidates=(split, transforms.loaded(transforms.windowed_sum, "steps")),
+    jvp=_sum_jvp,
+    transpose=lambda dy, *, activation, **params: spread_p.bind(dy, **params),
 )
 # y -> for each element of x, the sum of y over its divisor in the windows that hold it
-spread_p: Pool = Pool(
+spread_p: Pool = _backward(
     "spread",
-    shape=like_input,
-    transpose=functools.partial(sum_p.bind, activation=None),
+    "y->x",
+    merges.spread,
     xla=sums.spread,
     fuses=True,
-    per_shard=Windows("y->x", merges.spread),
-    with_modes=strips.backward,
-    transformed=transformed("spread", like_input),
-    adds=True,
+    candidates=(split, transforms.loaded(transforms.spread)),
+    transpose=functools.partial(sum_p.bind, activation=None),
 )
 # offsets -> indices
-locate_p: Pool = Pool(
+locate_p = Pool(
     "locate",
-    shape=lambda offsets, **_: offsets.update(dtype=np.dtype(np.int32)),
-    jvp=_locate_jvp,
+    lambda offsets, **_: offsets.update(dtype=np.dtype(np.int32)),
     xla=indexing.locate,
-    per_shard=Windows("y->y", gives_indices=True),
     with_modes=strips.locate,
+    per_shard=Windows("y->y", gives_indices=True),
+    jvp=_locate_jvp,
 )
 # y, indices -> zeros like x, with each y written at its index
-unpool_p: Pool = Pool(
-    "unpool",
-    shape=like_input,
-    transpose=lambda *args, **params: pick_p.bind(*args, **params),
-    xla=indexing.unpool,
-    per_shard=Indexed("yy->x"),
-)
+unpool_p = Pool("unpool", like_input, xla=indexing.unpool, per_shard=Indexed("yy->x"))
 # x, indices -> the element at each index that unpooling would write
-pick_p: Pool = Pool(
-    "pick",
-    shape=like_output,
-    transpose=unpool_p.bind,
-    xla=indexing.pick,
-    per_shard=Indexed("xy->y"),
+pick_p = Pool(
+    "pick", like_output, xla=indexing.pick, per_shard=Indexed("xy->y"), transpose_of=unpool_p
 )

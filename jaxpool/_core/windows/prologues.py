@@ -25,14 +25,14 @@ _MAX_CODES = 12
 
 
 class Through(NamedTuple):
-    """A `transformed` rule that starts from the source of a prologue, and its operands."""
+    """A rule of `transforms.py` that starts from the source of a prologue, and its operands."""
 
     rule: Rule
     site: Site
 
 
 def read_through(site: Site, reach: Reach, rule: Rule) -> Through | None:
-    """In place of the `transformed` rule, if the first operand has a prologue that suits."""
+    """In place of that rule, if the first operand has a prologue that suits."""
     x, geometry = site.operands[0], site.geometry
     assert geometry
     if not is_static(*x.shape):

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpool._core.entry import Request
 from jaxpool._core.primitive import Pool
 from jaxpool._core.windows import pools
 from jaxpool._jax import tracing
@@ -43,20 +44,9 @@ def _scaled(x: jax.Array, exponent: jax.Array) -> jax.Array:
     return x
 
 
-def _expand(
-    x: jax.Array,
-    inner: jax.Array,
-    inner_exponent: jax.Array,
-    outer: jax.Array,
-    outer_exponent: jax.Array,
-    *,
-    span: int,
-    spreads: bool,
-    **params: Any,
-) -> jax.Array:
-    def window_sums(terms: jax.Array) -> jax.Array:
-        return pools.windowed_sum(terms, function="lp_pool", divisor=None, **params)
-
+def _expand(*operands: jax.Array, span: int, spreads: bool, **request: Any) -> jax.Array:
+    x, inner, inner_exponent, outer, outer_exponent = operands
+    window_sums = functools.partial(pools.windowed_sum, Request(**request))
     width = jnp.finfo(x.dtype).maxexp * 3 // 2  # of a tier, which leaves room for its sums
     count = math.ceil(2 * span / width)
     centres = [(2 * tier + 1 - count) * width // 2 for tier in range(count)]
@@ -74,12 +64,12 @@ def _expand(
     return total
 
 
-def _jvp(primals: Any, tangents: Any, **params: Any) -> tuple[jax.Array, jax.Array]:
+def _jvp(primitive: Pool, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
     x, inner, inner_exponent, outer, outer_exponent = primals
     dx, d_inner, _, d_outer, _ = tangents
 
     def bind(x: jax.Array, inner: jax.Array, outer: jax.Array) -> jax.Array:
-        return scaled_sum_p.bind(x, inner, inner_exponent, outer, outer_exponent, **params)
+        return primitive.bind(x, inner, inner_exponent, outer, outer_exponent, **params)
 
     parts = [
         bind(d, other, outer) for d, other in ((dx, inner), (d_inner, x)) if not tracing.is_zero(d)
@@ -98,8 +88,6 @@ def _transpose(dy: jax.Array, *factors: jax.Array, spreads: bool, **params: Any)
 scaled_sum_p: Pool = Pool(
     "scaled_sum",
     shape=lambda *operands, **_: operands[3].update(weak_type=False),
-    xla=None,
-    per_shard=None,
     expand=_expand,
     jvp=_jvp,
     transpose=_transpose,

@@ -4,6 +4,7 @@ Their primitives appear only while others are lowered, so JAX never transforms t
 `ffi/common/transform_family.h` lists their operands.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -11,15 +12,46 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpool import _tuning
 from jaxpool._backends import kernels
-from jaxpool._core.primitive import Pool
+from jaxpool._backends.choose import Runner
+from jaxpool._backends.site import Site
+from jaxpool._core.primitive import Pool, like_input, like_output, values_and_offsets
+from jaxpool._core.route import Candidate, Query, Rewrite
 from jaxpool._core.sharding import placement
-from jaxpool._geometry import PADDING_MODES, Geometry
+from jaxpool._core.windows import prologues
+from jaxpool._geometry import Geometry, is_static
 from jaxpool._jax.tracing import Rule
 
 
-def transformed(name: str, shape: Rule, multiple_results: bool = False) -> Rule:
-    """The `transformed` rule that calls the target `name`, for a first result of that `dtype`.
+def has_loads(site: Site) -> bool:
+    return site.platforms == ("cpu",)
+
+
+def loaded(rule: Rule, reach: prologues.Reach | None = None) -> Candidate:
+    """The candidate that runs `rule`, which can take over that much of a prologue."""
+
+    def candidate(query: Query) -> Rewrite | None:
+        primitive, site, _, params = query
+        if not has_loads(site):
+            return None
+        x, form = site.operands[0], functools.partial(rule, dtype=site.results[0].dtype)
+        is_plain = not (primitive.expand or params["geometry"].has_modes)
+        is_tiny = is_plain and is_static(x.size) and x.size < _tuning.MIN_PROLOGUE_ELEMENTS
+        if reach and not is_tiny and (through := prologues.read_through(site, reach, form)):
+            choice = query.choice(is_plain and primitive.fuses, through.site)
+            if choice.runner is Runner.KERNELS:
+                reason = "the kernels take over the elementwise operations before it"
+                return query.rewrite(through.rule, reason, choice)._replace(site=through.site)
+        if is_plain or (choice := query.choice()).runner is not Runner.KERNELS:
+            return None
+        return query.rewrite(form, "the kernels transform it as they load and store", choice)
+
+    return candidate
+
+
+def _calling(name: str, shape: Rule, **fields: Any) -> Rule:
+    """The rule that calls the target `name`, for a first result of that `dtype`.
 
     After the usual operands may come a mask, and then what there is for each of its windows.
     """
@@ -27,14 +59,7 @@ def transformed(name: str, shape: Rule, multiple_results: bool = False) -> Rule:
     def typed(*operands: Any, dtype: np.dtype, **params: Any) -> Any:
         return shape(operands[0].update(dtype=dtype), **params)
 
-    primitive = Pool(
-        name,
-        shape=typed,
-        xla=None,
-        per_shard=None,
-        call=_call,
-        multiple_results=multiple_results,
-    )
+    primitive = Pool(name, typed, candidates=(), call=_call, **fields)
 
     def bind(
         x: jax.Array, *rest: jax.Array, geometry: Geometry, terms: Any = None, **params: Any
@@ -66,19 +91,20 @@ def _shared(geometry: Geometry, x: jax.Array, *entries: jax.Array) -> tuple[int,
 
 
 def _call(
-    geometry: Geometry,
-    batch_rank: int,
-    dtype: np.dtype,
-    steps: tuple[int, ...] = (),
-    map: int = 1,
-    p: float = 0,
-    **params: Any,
+    geometry: Geometry, batch_rank: int, dtype: np.dtype, steps: tuple[int, ...] = (), **params: Any
 ) -> kernels.CustomCall:
-    modes = np.array([PADDING_MODES.index(axis.mode) for axis in geometry.axes], np.int64)
-    attributes = kernels.window_call(geometry, **params).attributes
-    attributes["modes"] = modes
+    attributes: dict[str, Any] = {"modes": kernels.modes(geometry)}
+    if "map" in params:
+        attributes |= {"map": np.int32(params.pop("map")), "p": np.float64(params.pop("p"))}
     if steps:
         attributes["steps"] = np.array(steps, np.int64)
-    if p:
-        attributes |= {"map": np.int32(map), "p": np.float64(p)}
-    return kernels.CustomCall(batch_rank, attributes)
+    return kernels.CustomCall(
+        batch_rank, kernels.window_call(geometry, **params).attributes | attributes
+    )
+
+
+extremum = _calling("extremum", like_output)
+extremum_offsets = _calling("extremum_offsets", values_and_offsets, multiple_results=True)
+scatter = _calling("scatter", like_input)
+windowed_sum = _calling("sum", like_output)
+spread = _calling("spread", like_input)

@@ -1,5 +1,6 @@
 """The padding of the modes other than "constant", as real elements."""
 
+import functools
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax import lax
 from jax.core import max_dim
 
+from jaxpool._backends.xla.reductions import widened
 from jaxpool._geometry import Axis, Geometry, Size, ceil_div, is_static
 
 
@@ -68,17 +70,25 @@ def stretch(x: jax.Array, dim: int, axis: Axis, start: Size, stop: Size) -> jax.
 
 def padded(x: jax.Array, geometry: Geometry) -> jax.Array:
     """The input of `geometry.padded`."""
-    for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
+    for dim, axis in geometry.by_dim:
         if axis.has_mode:
             low, high = axis.margins
             x = stretch(x, dim, axis, -low, axis.size + high)
     return x
 
 
-def folded(dx: jax.Array, geometry: Geometry) -> jax.Array:
-    """The transpose of `padded`: each element of padding is added to the one that it copies."""
+def on_copy(primitive: Any, *operands: jax.Array, geometry: Geometry, **params: Any) -> Any:
+    """The primitive over `geometry.padded`, on padded copies of the operands that are like `x`."""
+    sides = primitive.per_shard.sides
+    pairs = zip(operands, sides, strict=False)
+    first, *others = (padded(array, geometry) if side in "xo" else array for array, side in pairs)
+    pool = functools.partial(primitive.bind, geometry=geometry.padded, **params)
+    if not sides.endswith("x"):
+        return pool(first, *others)
+    # Each element of padding is added to the one that it copies, and the gradient rounds once.
+    dx = pool(widened(first), *others)
     like = lax.slice(dx, (0,) * dx.ndim, geometry.in_shape(dx.shape))  # only its type matters
-    return jax.vjp(lambda x: padded(x, geometry), like)[1](dx)[0]
+    return jax.vjp(lambda x: padded(x, geometry), like)[1](dx)[0].astype(first.dtype)
 
 
 def unpadded_indices(indices: jax.Array, geometry: Geometry) -> jax.Array:

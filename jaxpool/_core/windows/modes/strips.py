@@ -14,7 +14,6 @@ import jax
 from jax import lax
 
 from jaxpool import _tuning
-from jaxpool._backends.xla.reductions import accumulator_dtype
 from jaxpool._core.windows.modes import padding
 from jaxpool._geometry import Axis, Geometry, ceil_div, is_static
 
@@ -25,10 +24,7 @@ def forward(
     primitive: Any, x: jax.Array, *offsets: jax.Array, geometry: Geometry, **params: Any
 ) -> Any:
     """For a primitive from the pool's input, and perhaps offsets, to its output."""
-
-    def pool(geometry: Geometry, x: jax.Array, *offsets: jax.Array) -> Any:
-        padded = padding.padded(x, geometry)
-        return primitive.bind(padded, *offsets, geometry=geometry.padded, **params)
+    pool = functools.partial(padding.on_copy, primitive, **params)
 
     def patches(dim: int, axis: Axis) -> _Patches:
         head = ceil_div(axis.pad_low, axis.stride)
@@ -49,24 +45,16 @@ def forward(
                 )
                 rows = (lax.slice_in_dim(each, first, stop, axis=dim) for each in offsets)
                 strip = padding.stretch(x, dim, axis, low, high)
-                yield pool(geometry.with_axis(dim, own), strip, *rows), first
+                yield pool(strip, *rows, geometry=geometry.with_axis(dim, own)), first
 
-    if not _suits_strips(geometry, x):
-        return pool(geometry, x, *offsets)
-    return _patched(
-        primitive.bind(x, *offsets, geometry=geometry.constant, **params), geometry, patches
-    )
+    return _patched(primitive, patches, x, *offsets, geometry=geometry, **params)
 
 
 def backward(
     primitive: Any, dy: jax.Array, *offsets: jax.Array, geometry: Geometry, **params: Any
 ) -> Any:
     """For a primitive from the pool's output, and perhaps offsets, to its input."""
-
-    def pool(geometry: Geometry, dy: jax.Array, *offsets: jax.Array) -> jax.Array:
-        wide = dy.astype(accumulator_dtype(dy.dtype))
-        dx = primitive.bind(wide, *offsets, geometry=geometry.padded, **params)
-        return padding.folded(dx, geometry).astype(dy.dtype)
+    pool = functools.partial(padding.on_copy, primitive, **params)
 
     def patches(dim: int, axis: Axis) -> _Patches:
         # Both ends at once, as an axis with its middle cut out: they may wrap into each other.
@@ -80,17 +68,13 @@ def backward(
             )
             for y in (dy, *offsets)
         )
-        dx = pool(geometry.with_axis(dim, short), *ends)
+        dx = pool(*ends, geometry=geometry.with_axis(dim, short))
         yield lax.slice_in_dim(dx, 0, reach, axis=dim), 0
         yield lax.slice_in_dim(dx, -reach, None, axis=dim), axis.size - reach
 
     # At the borders and at the cut, a scatter gets offsets that no forward pass could give. Those
     # spoil only the lines that their windows reach, which are replaced or dropped.
-    if not _suits_strips(geometry, dy):
-        return pool(geometry, dy, *offsets)
-    return _patched(
-        primitive.bind(dy, *offsets, geometry=geometry.constant, **params), geometry, patches
-    )
+    return _patched(primitive, patches, dy, *offsets, geometry=geometry, **params)
 
 
 def locate(primitive: Any, offsets: jax.Array, *, geometry: Geometry, **params: Any) -> jax.Array:
@@ -122,8 +106,11 @@ def _suits_strips(geometry: Geometry, array: jax.Array) -> bool:
     )
 
 
-def _patched(results: Any, geometry: Geometry, patches: Any) -> Any:
-    for dim, axis in zip(geometry.dims, geometry.axes, strict=True):
+def _patched(primitive: Any, patches: Any, *arrays: Any, geometry: Geometry, **params: Any) -> Any:
+    if not _suits_strips(geometry, arrays[0]):
+        return padding.on_copy(primitive, *arrays, geometry=geometry, **params)
+    results = primitive.bind(*arrays, geometry=geometry.constant, **params)
+    for dim, axis in geometry.by_dim:
         for patch, start in patches(dim, axis) if axis.has_mode else ():
             write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=dim)
             results = jax.tree.map(write, results, patch)
