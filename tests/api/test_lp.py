@@ -243,6 +243,16 @@ def test_an_explicit_mesh_gives_the_results_of_one_device(split):
         assert_same(run(program, jax.device_put(x, PartitionSpec(*split))), expected, 1e-5)
 
 
+@pytest.mark.cpu
+def test_the_gradient_of_a_large_p_reads_the_halo_of_its_input():
+    gradient = jax.grad(lambda x: jaxpool.lp_pool(x, 3, 1, 1, p=9, axes=0).sum())
+    x = normal(0, 8, 2)
+    windows = [(np.arange(8)[max(i - 1, 0) : i + 2], None) for i in range(8)]
+    expected = expected_results(x, np.ones_like(x), x, windows, 9)[1].astype(x.dtype)
+    with jax.set_mesh(jax.make_mesh((2,), ("rows",), (jax.sharding.AxisType.Explicit,))):
+        assert_same(run(gradient, jax.device_put(x, PartitionSpec("rows"))), expected, 1e-5)
+
+
 def test_a_gpu_composes_the_norm_from_sums():
     gradient = jax.grad(lambda x: jaxpool.lp_pool(x, 5).sum())
     text = jaxpool.explain(gradient, normal(0, 2, 99, 99, 8), platform="cuda", details=True)

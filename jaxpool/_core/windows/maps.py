@@ -5,7 +5,6 @@ least float32, whatever the dtype of `x`. A mask may come last among their opera
 """
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -27,16 +26,18 @@ class Map:
 
     Args:
         name: That of the first.
-        number: Its `Map` in `ffi/common/transforms.h`.
+        number: Its `Map` in `ffi/common/transforms.h`, or 0 if the kernels have none. Of its
+            parameters, only a `p` reaches them.
         composed: `(request, x, *mask, **params) -> y` from plain pools, where no kernel runs.
         tangent: `(request, dx, x, y, *mask, **params) -> dy`, if that of `composed` will not do.
-        max_p: The most that the kernels take for `p`, the only parameter that reaches them.
+        is_local: Whether an element's slope in `tangent` depends on `y` and on no other element.
+            Its gradient then needs no halo of `x`.
     """
 
     def __init__(
-        self, name: str, number: int, composed: Rule, tangent: Any = None, max_p: float = math.inf
+        self, name: str, number: int, composed: Rule, tangent: Any = None, is_local: bool = False
     ) -> None:
-        self._number, self._max_p = number, max_p
+        self._number = number
         tangent = tangent or functools.partial(_tangent, composed)
         # x -> y
         self._value_p = _define(name, "xx->y", composed, self._forward, jvp=self._jvp)
@@ -45,7 +46,7 @@ class Map:
         # dy, x, y -> the transpose of that
         _define(
             f"{name}_gradient",
-            "yoyo->x",
+            "yoyo->x" if is_local else "yxyx->x",
             functools.partial(_gradient, tangent),
             self._backward,
             shape=lambda dy, x, *_, **__: x,
@@ -73,7 +74,7 @@ class Map:
 
     def _on_kernels(self, loaded: Candidate, query: Query, x: ShapedArray) -> Route | None:
         geometry, p = query.params["geometry"], query.params.get("p", 0)
-        if p > self._max_p or x.dtype.itemsize > 4 or kernels.obstacle(x.dtype, x.shape, geometry):
+        if not self._number or x.dtype.itemsize > 4 or kernels.obstacle(x.dtype, x.shape, geometry):
             return None
         return loaded(query._replace(params={"geometry": geometry, "map": self._number, "p": p}))
 

@@ -35,7 +35,8 @@ def norms(request: Request, x: jax.Array, mask: jax.Array | None, p: float) -> j
         x = jnp.abs(x if mask is None else masks.filled(*placement.with_mask(x, mask)))
     dtype = pools.promoted_dtype(x.dtype, jnp.mean)
     if p != 1 and p <= float(jnp.finfo(accumulator_dtype(dtype)).max):
-        return _POWERS.pool(request, x, mask, p=p, given=x.dtype)
+        powers = _POWERS if p <= _MAX_KERNEL_EXPONENT else _HIGH_POWERS
+        return powers.pool(request, x, mask, p=p, given=x.dtype)
 
     def pool(request: Request, *arrays: jax.Array) -> jax.Array:
         padded, sizes = request.over(request.geometry.padded), magnitude(_terms(request, *arrays))
@@ -74,7 +75,8 @@ def _tangents(request: Request, *arrays: jax.Array, p: float, given: np.dtype) -
     return jnp.where(y == 0, 0, dy)
 
 
-_POWERS = maps.Map("norm", 1, _composed, _tangents, _MAX_KERNEL_EXPONENT)
+_POWERS = maps.Map("norm", 1, _composed, _tangents, is_local=True)
+_HIGH_POWERS = maps.Map("high_norm", 0, _composed, _tangents)  # which may take `_Doubling`
 
 
 def magnitude(x: jax.Array) -> jax.Array:
