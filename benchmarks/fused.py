@@ -22,8 +22,13 @@ def _in_jax(pool: Pool | None, row: Row, x: np.ndarray, dy: np.ndarray, *terms: 
 
     @jax.jit
     def step(x: jax.Array, dy: jax.Array, a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
-        y, pull_back = jax.vjp(lambda x: pool(jax.nn.relu((x * a + b).astype(x.dtype))), x)
-        return (y, *pull_back(dy)) if row.mode == "backward" else (y,)
+        def layer(x: jax.Array) -> jax.Array:
+            return pool(jax.nn.relu((x * a + b).astype(x.dtype)))
+
+        if row.mode == "forward":
+            return (layer(x),)
+        y, pull_back = jax.vjp(layer, x)
+        return y, *pull_back(dy)
 
     placed = (t if row.layout == "NHWC" else t[:, None, None] for t in terms)
     arguments = jax.device_put((x, dy, *placed))
