@@ -88,24 +88,32 @@ def _scatter_by_phase(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> 
     blocked = tuple(itertools.chain(*zip(blocks, strides, strict=True)))
     shape = (*dy.shape[:first], *blocked, *dy.shape[stop:])
     phase_dims = range(first + 1, first + len(blocked), 2)
-    winners = jnp.where(_has_winner(offsets), _winning_taps(offsets, geometry), -1)
+    holders = [ceil_div(axis.window, axis.stride) for axis in geometry.axes]
+
+    def padded(y: jax.Array) -> jax.Array:
+        """Once for all lags. XLA would write a pad for each of them to memory."""
+        for dim, most, count in zip(geometry.dims, holders, blocks, strict=True):
+            y = reductions.shifted(y, dim, most - 1, count + most - 1)
+        return y
 
     def in_blocks(y: jax.Array, lags: Sequence[int]) -> jax.Array:
-        for dim, lag, count in zip(geometry.dims, lags, blocks, strict=True):
-            y = reductions.shifted(y, dim, lag, count)
+        for dim, lag, most, count in zip(geometry.dims, lags, holders, blocks, strict=True):
+            y = reductions.shifted(y, dim, lag - (most - 1), count)
         return lax.expand_dims(y, phase_dims)
 
+    winners = padded(jnp.where(_has_winner(offsets), _winning_taps(offsets, geometry), -1))
+    cotangents = padded(widened(dy))
     terms = []
-    for lags in np.ndindex(*(ceil_div(axis.window, axis.stride) for axis in geometry.axes)):
+    for lags in np.ndindex(*holders):
         number, is_held = jnp.int32(0), jnp.bool(True)
         for dim, lag, axis in zip(phase_dims, lags, geometry.axes, strict=True):
             tap = lax.broadcasted_iota(np.int32, shape, dim) + lag * axis.stride
             number, is_held = number * axis.window + tap, is_held & (tap < axis.window)
         won = is_held & (in_blocks(winners, lags) == number)
-        terms.append(jnp.where(won, in_blocks(widened(dy), lags), 0))
+        terms.append(jnp.where(won, in_blocks(cotangents, lags), 0))
 
-    padded = [count * stride for count, stride in zip(blocks, strides, strict=True)]
-    dx = functools.reduce(lax.add, terms).reshape(*dy.shape[:first], *padded, *dy.shape[stop:])
+    sizes = [count * stride for count, stride in zip(blocks, strides, strict=True)]
+    dx = functools.reduce(lax.add, terms).reshape(*dy.shape[:first], *sizes, *dy.shape[stop:])
     for dim, axis in geometry.by_dim:
         dx = lax.slice_in_dim(dx, axis.pad_low, axis.pad_low + axis.size, axis=dim)
     return dx.astype(dy.dtype)
