@@ -24,6 +24,11 @@ def _linear_jvp(primitive: "Pool", primals: Any, tangents: Any, **params: Any) -
     return y, primitive.bind(tracing.dense(tangents[0]), *primals[1:], **params)
 
 
+def _jvp_of_first(primitive: Any, primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
+    results, slopes = primitive.first_of.jvp(primitive.first_of, primals, tangents, **params)
+    return results[0], slopes[0]
+
+
 @dataclasses.dataclass(eq=False, repr=False)
 class Pool(Primitive):
     """A primitive that, unless it `is_curved`, is linear piece by piece in its first operand.
@@ -52,6 +57,7 @@ class Pool(Primitive):
 
     # How JAX transforms it.
     jvp: Rule = _linear_jvp  # `(primitive, primals, tangents) -> (results, tangents)`
+    first_of: "Pool | None" = None  # which has further results, and which its `jvp` then takes
     transpose_of: "Pool | None" = None  # the two are then each other's
     # Or else `(cotangent, *other operands) -> cotangent`. A list makes as many operands linear.
     transpose: Rule | None = None
@@ -62,6 +68,9 @@ class Pool(Primitive):
         super().__init__(f"jaxpool_{self.name}")
         self.def_abstract_eval(self.shape)
         tracing.register_eager_call(self)
+        if self.first_of:
+            self.jvp = _jvp_of_first
+            tracing.register_pruned(self.first_of, self)
         tracing.register_jvp(self, functools.partial(self.jvp, self))
         if other := self.transpose_of:
             self.transpose = other.bind
@@ -77,11 +86,6 @@ class Pool(Primitive):
             tracing.register_nan_check(self)
         mlir.register_lowering(self, functools.partial(lowering.lower, self))
         self.all.append(self)
-
-    def jvp_of_first(self, _: "Pool", primals: Any, tangents: Any, **params: Any) -> Any:
-        """The `jvp` of a primitive that gives only the first result of this one."""
-        results, slopes = self.jvp(self, primals, tangents, **params)
-        return results[0], slopes[0]
 
 
 def on_windows(name: str, sides: str, merge: Rule | None = None, **fields: Any) -> Pool:

@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import jet, xla_metadata
 from jax.extend import source_info_util
 from jax.extend.core import Primitive, jaxprs_in_params
-from jax.interpreters import ad, batching, xla
+from jax.interpreters import ad, batching, partial_eval, xla
 
 Rule: TypeAlias = Callable[..., Any]
 
@@ -78,6 +78,18 @@ def register_jvp(primitive: Primitive, rule: Rule) -> None:
 
 def register_transpose(primitive: Primitive, rule: Rule) -> None:
     ad.primitive_transposes[primitive] = rule
+
+
+def register_pruned(primitive: Primitive, pruned: Primitive) -> None:
+    """Where only its first result is used, as under `jax.checkpoint`, `pruned` takes its place."""
+
+    def rule(used: list[bool], *others: Any) -> tuple[list[bool], Any]:
+        equation = others[-1]  # newer releases pass more before it
+        if not any(used[1:]):
+            equation = equation.replace(primitive=pruned, outvars=equation.outvars[:1])
+        return [any(used)] * len(equation.invars), equation if any(used) else None
+
+    partial_eval.dce_rules[primitive] = rule
 
 
 def is_zero(tangent: Any) -> bool:

@@ -207,6 +207,17 @@ def test_a_forward_pass_computes_no_offsets():
     assert kernels(executable) == {"extremum": 1}
 
 
+@pytest.mark.parametrize("where", [None, np.ones(X.shape, bool)], ids=["plain", "masked"])
+def test_a_checkpoint_finds_offsets_only_when_it_recomputes(where):
+    @jax.checkpoint
+    def loss(x):
+        return (jaxpool.max_pool(x, 3, where=where, backend="native") ** 2).sum()
+
+    calls = kernels(compiled(jax.value_and_grad(loss), X))
+    first_valid = where is not None  # one more call, on the mask
+    assert calls == {"extremum": 1, "extremum_offsets": 1 + first_valid, "scatter": 1}
+
+
 @pytest.mark.parametrize(
     ("pool", "window", "options", "saved"),
     [

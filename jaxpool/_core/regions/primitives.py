@@ -116,7 +116,7 @@ maximum_indices_p = _forward(
     jvp=_maximum_jvp,
 )
 # x, edges, maps -> the same, with no indices
-maximum_p = _forward("roi_maximum", xla=region_max.maximum, jvp=maximum_indices_p.jvp_of_first)
+maximum_p = _forward("roi_maximum", xla=region_max.maximum, first_of=maximum_indices_p)
 # x, indices, edges, maps -> the element at each index
 gather_p: Pool = _forward("roi_gather", xla=region_max.gather)
 # y, indices, edges, maps -> zeros like x, with each y added at its index

@@ -87,7 +87,7 @@ extremum_p = on_windows(
     merges.extremum,
     expand=_extremum,
     candidates=primitives.extremum_p.candidates,
-    jvp=extremum_offsets_p.jvp_of_first,
+    first_of=extremum_offsets_p,
 )
 # x, mask, [divisors] -> the sum of each window's valid elements, divided
 sum_p = on_windows(

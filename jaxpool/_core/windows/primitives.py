@@ -135,7 +135,7 @@ extremum_p: Pool = _forward(
     xla=extrema.extremum,
     fuses=True,
     candidates=(split, short_integers, transforms.loaded(transforms.extremum, "steps")),
-    jvp=extremum_offsets_p.jvp_of_first,
+    first_of=extremum_offsets_p,
 )
 # x, offsets -> the element that each offset names
 gather_p = _forward("gather", "xy->y", merges.gather, xla=indexing.gather)
