@@ -55,12 +55,15 @@ void read_prologue(End& x, const CallAttributes& attributes, const Buffer& terms
     const auto sizes = terms.shape.subspan(1 + first, count);
     if (std::ranges::count(sizes, 1) == count) return false;
     require(std::ranges::equal(sizes, full.subspan(first, count)),
-            "terms must span the batch, the pooled axes and the channels whole or not at all");
+            "terms must span the pooled axes, the channels and the last axes of the batch whole "
+            "or not at all");
     for (const int64_t size : sizes) prologue.term_size *= size;
     return true;
   };
   const int64_t first = attributes.first_axis, stop = first + attributes.pooled_axes();
-  prologue.varies_by_image = varies(0, first);
+  int64_t repeated = 0;
+  while (repeated < first && terms.shape[1 + repeated] == 1) ++repeated;
+  if (varies(repeated, first - repeated)) prologue.term_images = prologue.term_size;
   prologue.varies_by_pixel = varies(first, stop - first);
   prologue.varies_by_channel = varies(stop, std::ssize(full) - stop);
   x.transform.terms = terms.data;

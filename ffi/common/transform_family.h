@@ -7,7 +7,8 @@
 //   a mask    if there is one, and then perhaps the divisors of a sum or of its transpose. An
 //             extremum that finds offsets needs each window's first valid one
 //   terms     for the `steps`, stacked along a first axis. Each is float32, and has size 1 or that
-//             of the source along all of the batch, all of the pooled axes, and all of the channels
+//             of the source along all of the pooled axes, and along all of the channels. It may
+//             have size 1 along the first axes of the batch
 // A mask and its entries may have size 1 along all the channels, and the last axes of the batch.
 #pragma once
 

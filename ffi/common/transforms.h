@@ -37,7 +37,8 @@ enum class Entries : uint8_t {
 };
 
 // One operation on each element and its *term*, in float32. A multiplication and an addition that
-// follows it round once, where the processor can. A bound must not be NaN.
+// follows it round once, where the processor can. A bound is one number, the first of its terms,
+// and must not be NaN.
 enum class Step : uint8_t {
   kAdd,
   kMultiply,
@@ -55,7 +56,8 @@ struct Prologue {
   int step_count = 0;
   Step steps[kMaxSteps] = {};
   // Each step has an array of terms, and all those vary along the same dimensions.
-  bool varies_by_image = false, varies_by_pixel = false, varies_by_channel = false;
+  bool varies_by_pixel = false, varies_by_channel = false;
+  int64_t term_images = 1;  // after so many images the terms repeat, as those of NCHW's channels do
   int64_t term_size = 0;
 
   bool operator==(const Prologue&) const = default;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/transforms.h"
+#include "cpu/runtime/prefetcher.h"
 
 namespace jaxpool::cpu {
 
@@ -16,6 +17,8 @@ struct Places {
   }
   constexpr bool operator==(const Places&) const = default;
 };
+
+inline constexpr int kBatchVectors = 8;  // AVX2 has the registers for these and their terms
 
 // A copy of rows of runs of neighbouring elements, which are transformed on the way.
 struct Transfer {
@@ -33,6 +36,7 @@ struct Transfer {
   double p = 0;
   const Prologue* prologue = nullptr;  // whose terms are the entries
   DType from_dtype = {}, to_dtype = {};
+  Prefetcher* prefetcher = nullptr;  // a prologue takes a step for each `kBatchVectors` of floats
 
   Places first = {};
   Loop rows = {}, runs = {};

@@ -132,6 +132,15 @@ inline constexpr int64_t kMaxFetchedRuns = 1 << 13;    // listing more costs mor
 inline constexpr int64_t kMaxFetchBurst = 512;         // bytes; more would fill the queue of misses
 inline constexpr int64_t kLeadBytes = 128 << 10;       // how far fetching runs ahead of reading
 inline constexpr int64_t kRowLeadBytes = 16 << 10;     // the same into the L1 cache, along rows
+inline constexpr int64_t kFollowedRowBytes = 4
+                                             << 10;  // a processor follows one stream in each page
+
+// Memory delivers more from several pages at once than from one, though a cache does not. So each
+// block of a large array is fetched as several streams, which take turns.
+inline constexpr int64_t kUncachedArrayBytes = 32 << 20;
+inline constexpr int64_t kFetchedStreams = 4;
+inline constexpr int64_t kFetchedTurnBytes = 1 << 10;
+inline constexpr int64_t kFetchedTurns = kLeadBytes / 2 / kFetchedTurnBytes;  // in a block
 
 // Decoding offsets
 

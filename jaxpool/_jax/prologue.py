@@ -107,7 +107,8 @@ def _undo_call(call: Any, source: Any, outside: Callable[[Any], Any]) -> list[St
 
     def inside(atom: Any) -> Any:
         """It sees through the cast of an argument, since a step casts its own term."""
-        atom = _before(("convert_element_type",), makers, _before(_MARKS, makers, atom))
+        for names in (_MARKS, ("convert_element_type",), _MARKS):
+            atom = _before(names, makers, atom)
         if isinstance(atom, Literal):
             return atom
         return outside(arguments[atom]) if atom in list(arguments) else None
@@ -119,9 +120,9 @@ def _undo_call(call: Any, source: Any, outside: Callable[[Any], Any]) -> list[St
 
 
 def _is_plain_bound(bound: Any) -> bool:
-    """The kernels would not keep a bound of NaN, nor order one of -0."""
+    """The kernels take one number. They would not keep a bound of NaN, nor order one of -0."""
     number = np.asarray(bound).astype(np.float64)
-    return bool(np.all((number == number) & ((number != 0) | ~np.signbit(number))))
+    return number.size == 1 and not (np.isnan(number) or (number == 0 and np.signbit(number)))
 
 
 def _is_used_elsewhere(jaxpr: Any, variables: list[Any]) -> bool:

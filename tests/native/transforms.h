@@ -228,11 +228,12 @@ class TransformChecker {
     if (dtype == DType::kBF16) steps.push_back(int64_t(Step::kRoundToBFloat16));
     if (dtype == DType::kF16) steps.push_back(int64_t(Step::kRoundToFloat16));
 
-    const bool by_image = random_() % 2, by_pixel = random_() % 2, by_channel = random_() % 4;
-    const int64_t images = by_image ? c_.outer : 1, pixels = by_pixel ? c_.in_pixels() : 1;
+    const bool by_pixel = random_() % 2, by_channel = random_() % 4;
+    const int64_t images = one_of(random_, {int64_t{1}, images_per_mask_, c_.outer});
+    const int64_t pixels = by_pixel ? c_.in_pixels() : 1,
+                  last_batch = lesser(images, images_per_mask_);
     const int64_t channels = by_channel ? c_.inner : 1, size = images * pixels * channels;
-    std::vector<int64_t> shape = {std::ssize(steps), by_image ? c_.outer / images_per_mask_ : 1,
-                                  by_image ? images_per_mask_ : 1};
+    std::vector<int64_t> shape = {std::ssize(steps), images / greater(1, last_batch), last_batch};
     for (const Axis& axis : c_.axes) shape.push_back(by_pixel ? axis.size : 1);
     shape.push_back(channels);
     std::vector<float> terms(steps.size() * size);
@@ -244,8 +245,11 @@ class TransformChecker {
       const int64_t pixel = i / c_.inner % c_.in_pixels(), image = i / c_.inner / c_.in_pixels();
       const int64_t at = (image % images * pixels + pixel % pixels) * channels + i % channels;
       values[i] = float(x[i]);
-      for (size_t s = 0; s < steps.size(); ++s)
-        values[i] = after(Step(steps[s]), values[i], terms[s * size + at]);
+      for (size_t s = 0; s < steps.size(); ++s) {
+        const Step step{uint8_t(steps[s])};
+        const bool is_bound = step == Step::kMaximum || step == Step::kMinimum;
+        values[i] = after(step, values[i], terms[s * size + (is_bound ? 0 : at)]);
+      }
     }
 
     Array y = filled(dtype, Side::kOutput);

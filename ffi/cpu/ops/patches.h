@@ -92,8 +92,9 @@ struct PaddedArray {
            const Dims* to) const {
     const bool has_entries = transfer.entries != Entries::kNone || transfer.prologue;
     const int64_t sharing = has_entries ? images_per_entry : 1;
+    const int64_t alike = greater(sharing, entry_period);
     const auto next = [&](int dim, int64_t at, int64_t stop) {
-      if (dim == 0 && sharing > 1) stop = lesser(stop, (at / sharing + 1) * sharing);
+      if (dim == 0 && alike > 1) stop = lesser(stop, (at / alike + 1) * alike);
       return stretch_at(margins[dim], shape[dim], at, stop);
     };
     Patch patch;
@@ -105,10 +106,13 @@ struct PaddedArray {
         const int64_t rank = position - section.first[dim];
         const int64_t entry_pitch = has_entries ? entry_pitches[dim] : 0;
         const bool is_shared = dim == 0 && sharing > 1;
+        const int64_t entry = is_shared                  ? element / sharing
+                              : dim == 0 && entry_period ? element % entry_period
+                                                         : element;
         transfer.first =
             transfer.first + Places{from ? rank * (*from)[dim] : element * pitches[dim],
                                     to ? rank * (*to)[dim] : element * pitches[dim],
-                                    (is_shared ? element / sharing : element) * entry_pitch};
+                                    entry * entry_pitch};
         loops[dim] = {count,
                       {from ? (*from)[dim] : step * pitches[dim],
                        to ? (*to)[dim] : step * pitches[dim], is_shared ? 0 : step * entry_pitch}};
@@ -120,6 +124,7 @@ struct PaddedArray {
   Dims shape, pitches, entry_pitches = {};
   Margins margins[kDims];
   int64_t images_per_entry = 1;
+  int64_t entry_period = 0;  // in images, if the entries repeat
 };
 
 // One term after another, since those along an edge all go to one place.

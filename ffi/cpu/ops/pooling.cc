@@ -61,7 +61,7 @@ class Pooling : public WindowJob {
                                  {problem.result, bytes, false, result_pitches},
                                  {problem.offsets, offset_bytes, reads_offsets,
                                   reads_offsets ? source_pitches : result_pitches}};
-    if (loaded && !pipeline.streams) transformer_.load(tile, loaded, loaded_offsets);
+    if (loaded && !pipeline.streams) transformer_.load(tile, {loaded, loaded_offsets}, prefetcher);
 
     char* ends[3] = {};
     const int64_t transposed[] = {pipeline.transposed_source, pipeline.transposed_result,
@@ -115,7 +115,7 @@ class Pooling : public WindowJob {
             at[dim] = lesser(next[dim], shape[dim] - chunk[dim]),
             first[dim] = corner[dim] + at[dim];
           }
-          transformer_.load({first, chunk}, operands.source.values, operands.source.offsets);
+          transformer_.load({first, chunk}, operands.source, *operands.prefetcher);
           pipeline.run(0, operands, scratch, at);
         }
       }
@@ -161,6 +161,7 @@ class Pooling : public WindowJob {
   }
 
   bool reads_in_order() const {
+    if (has_prologue(problem)) return true;
     const Pass& first = inputs_.schedule.passes[0];
     const bool goes_down_columns = !first.pools(kLastAxis) && first.method == Method::kScan;
     return !transposes_ && !problem.load && !goes_down_columns && !inputs_.schedule.screens_tiles;

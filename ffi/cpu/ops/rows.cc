@@ -10,6 +10,7 @@ class Rows : public WindowJob {
   Rows(const RowsPlan& plan, const Problem& problem, const InstructionSet& isa)
       : WindowJob(problem, isa),
         length_(problem.geometry.axes[2].size),
+        steps_per_row_(ceil_div(length_, 2 * lane_layout(problem, isa.machine).lanes)),
         plan_(plan),
         transformer_(this->problem, problem, isa) {}
 
@@ -41,7 +42,9 @@ class Rows : public WindowJob {
     operands.result.values = buffers_results(problem)
                                  ? scratch.data() + results_at
                                  : advanced(problem.result, first * results.shape[3], bytes);
-    if (problem.load) transformer_.load(sources, operands.source.values);
+    Prefetcher prefetcher = spreads ? Prefetcher{} : fetching_beyond(first, rows);
+    operands.prefetcher = &prefetcher;
+    if (problem.load) transformer_.load(sources, operands.source, prefetcher);
     operands.offset_bytes = size_of(problem.offset_dtype);
     operands.result.offsets = advanced(problem.offsets, first, operands.offset_bytes);
     operands.dtype = problem.dtype, operands.minimum = problem.minimum;
@@ -57,7 +60,17 @@ class Rows : public WindowJob {
       transformer_.store(results, operands.result.values, pitches_of(results.shape));
   }
 
-  const int64_t length_;
+  // By itself, a processor stops fetching at a page's end. A prologue does its share of the
+  // fetching, so that memory is busy during both the load and the reduction.
+  Prefetcher fetching_beyond(int64_t first, int64_t rows) const {
+    const int64_t row_bytes = length_ * element_bytes(problem, problem.load);
+    const int64_t steps = rows * steps_per_row_ + load_steps(problem, rows * length_, isa.machine);
+    const uintptr_t start = uintptr_t(problem.source) + first * row_bytes + kRowLeadBytes;
+    return {.current = {start, start + rows * row_bytes},
+            .pace = ceil_div(rows * row_bytes, steps)};
+  }
+
+  const int64_t length_, steps_per_row_;
   const RowsPlan plan_;
   const Transformer transformer_;
 };

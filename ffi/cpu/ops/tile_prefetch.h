@@ -68,6 +68,8 @@ class TilePrefetch {
       if (array.data && array.is_read && (pace.is_in_order || fits(array, next)))
         want(array, next, 0, lead);
     }
+    if (const auto [read, written] = array_bytes(call); read + written > kUncachedArrayBytes)
+      interleave();
     // The reading must not overtake the fetching.
     const int64_t ahead = greater(0, volume(tile.source_shape()) - lead / 2) * source_bytes;
     return {{},
@@ -109,7 +111,24 @@ class TilePrefetch {
     }
   }
 
-  std::vector<Prefetcher::Bytes> wanted_;
+  void interleave() {
+    turns_.clear();
+    for (const auto [first, end] : wanted_) {
+      for (uintptr_t at = first; at < end; at += kFetchedTurnBytes)
+        turns_.emplace_back() = {at, std::min<uintptr_t>(at + kFetchedTurnBytes, end)};
+    }
+    wanted_.resize(turns_.size());
+    auto next = wanted_.begin();
+    for (int64_t block = 0, all = std::ssize(turns_); block < all; block += kFetchedTurns) {
+      const int64_t end = lesser(block + kFetchedTurns, all);
+      const int64_t apart = ceil_div(end - block, kFetchedStreams);
+      for (int64_t first = block; first < block + apart; ++first) {
+        for (int64_t i = first; i < end; i += apart) *next++ = turns_[i];
+      }
+    }
+  }
+
+  std::vector<Prefetcher::Bytes> wanted_, turns_;
   int64_t total_bytes_;
 };
 

@@ -59,9 +59,10 @@ Transformer::Transformer(const Problem& call, const Problem& planned, const Inst
   if (call.load && call.load->prologue.step_count > 0) {
     const Prologue& prologue = call.load->prologue;
     const bool pixel = prologue.varies_by_pixel;
-    const bool varies[] = {prologue.varies_by_image, pixel, pixel, pixel,
+    const bool varies[] = {prologue.term_images > 1, pixel, pixel, pixel,
                            prologue.varies_by_channel};
     prologue_ = source_, prologue_.images_per_entry = 1;
+    prologue_.entry_period = varies[0] ? prologue.term_images : 0;
     for (int64_t dim = kChannel, pitch = 1; dim >= 0; --dim) {
       prologue_.entry_pitches[dim] =
           varies[dim] ? std::exchange(pitch, pitch * source_.shape[dim]) : 0;
@@ -72,8 +73,9 @@ Transformer::Transformer(const Problem& call, const Problem& planned, const Inst
   }
 }
 
-void Transformer::load(const Section& section, char* buffer, char* offsets) const {
+void Transformer::load(const Section& section, View to, Prefetcher& prefetcher) const {
   const Transform& load = *call_.load;
+  const auto [buffer, offsets] = to;
   const Dims pitches = pitches_of(section.shape);
   if (load.prologue.step_count > 0) {
     prologue_.run(source_.mapper,
@@ -82,7 +84,8 @@ void Transformer::load(const Section& section, char* buffer, char* offsets) cons
                    .entry_data = load.terms,
                    .prologue = &load.prologue,
                    .from_dtype = load.dtype,
-                   .to_dtype = call_.dtype},
+                   .to_dtype = call_.dtype,
+                   .prefetcher = &prefetcher},
                   section, nullptr, &pitches);
     mask_in_place(source_, load, section, buffer, pitches);
   } else if (load.map == Map::kNone) {
@@ -122,11 +125,13 @@ void Transformer::mask_in_place(const End& end, const Transform& transform, cons
           &pitches, &pitches);
 }
 
-void Transformer::load(const Tile& tile, char* buffer, char* offsets) const {
+void Transformer::load(const Tile& tile, View to, Prefetcher& prefetcher) const {
   const int64_t pitch = pitches_of(tile.source_shape())[0];
   tile.for_each_section(&Tile::Band::sources, [&](int64_t piece, const Section& section) {
-    load(section, advanced(buffer, piece * pitch, bytes_),
-         advanced(offsets, piece * pitch, size_of(call_.offset_dtype)));
+    load(section,
+         {advanced(to.values, piece * pitch, bytes_),
+          advanced(to.offsets, piece * pitch, size_of(call_.offset_dtype))},
+         prefetcher);
   });
 }
 

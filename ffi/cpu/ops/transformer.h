@@ -13,11 +13,11 @@ class Transformer {
   // The pointers of `call` may change between runs. `planned` is the same in the plan's axes.
   Transformer(const Problem& call, const Problem& planned, const InstructionSet& isa);
 
-  // `offsets` gets the same box of the call's offsets, if the call reads any.
-  void load(const Section& section, char* buffer, char* offsets = nullptr) const;
+  // `to.offsets` gets the same box of the call's offsets, if the call reads any.
+  void load(const Section& section, View to, Prefetcher& prefetcher) const;
 
   // The same for all pieces of a tile.
-  void load(const Tile& tile, char* buffer, char* offsets) const;
+  void load(const Tile& tile, View to, Prefetcher& prefetcher) const;
 
   // `buffer` has these pitches, and may be changed. It is unused if results are not buffered.
   void store(const Section& section, char* buffer, const Dims& pitches) const;

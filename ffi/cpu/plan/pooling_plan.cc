@@ -306,16 +306,27 @@ class Planner {
         .channel_unit = lesser(layout_.lanes, problem_.geometry.inner),
         .keeps_images_whole = folds(problem_) && has_fixed_order() && !forcing_.tile_bytes,
         .forced_bytes = forcing_.tile_bytes};
-    return {
-        schedule, Tiling(problem_, rules, cost_model(schedule)),
-        forcing_.uses(kPrefetching, outgrows_caches(problem_) && !load_suffices(vectorization))};
+    const Tiling tiling(problem_, rules, cost_model(schedule));
+    return {schedule, tiling, forcing_.uses(kPrefetching, needs_prefetching(schedule, tiling[0]))};
   }
 
-  // A load fetches for itself, which is enough where it takes most of a tile's time.
-  bool load_suffices(Vectorization vectorization) const {
-    const auto& load = problem_.load;
-    return load && (load->prologue.step_count > 0 || load->map != Map::kNone ||
-                    (vectorization == Vectorization::kChannels && size_of(load->dtype) >= 4));
+  bool needs_prefetching(const Schedule& schedule, const Tile& tile) const {
+    const bool has_channels = schedule.vectorization == Vectorization::kChannels;
+    if (!outgrows_caches(problem_)) return false;
+    // All loads but a prologue fetch for themselves, which is enough where they take most of the
+    // time.
+    if (const auto& load = problem_.load) {
+      return has_prologue(problem_) ||
+             (load->map == Map::kNone && !(has_channels && size_of(load->dtype) >= 4));
+    }
+    // A processor follows a few long rows better by itself, as long as the reading never pauses.
+    const int64_t row = tile.source_shape()[3] * tile.channels.count * size_of(problem_.dtype);
+    const bool reads_long_rows =
+        has_channels && tile.channels.count == problem_.geometry.inner && row >= kFollowedRowBytes;
+    const bool never_pauses = schedule.passes.size() == 1 &&
+                              schedule.passes[0].method == Method::kDirect &&
+                              !schedule.screens_tiles && !problem_.store;
+    return !reads_long_rows || !never_pauses || problem_.writes_input_shape();
   }
 
   const Problem problem_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/plan/tiling.h"
+#include "cpu/transform_kernels.h"
 #include "cpu/tuning.h"
 
 namespace jaxpool::cpu {
@@ -11,6 +12,16 @@ inline bool folds(const Problem& problem) { return problem.store && problem.stor
 
 inline bool has_margins(const Problem& problem) {
   return folds(problem) || (problem.load && problem.load->has_margins());
+}
+
+inline bool has_prologue(const Problem& problem) {
+  return problem.load && problem.load->prologue.step_count > 0;
+}
+
+// How often the load of so many elements calls the prefetcher. The others fetch for themselves.
+inline int64_t load_steps(const Problem& problem, int64_t elements, Machine machine) {
+  const int batch = kBatchVectors * machine.vector_bytes / int{sizeof(float)};
+  return has_prologue(problem) ? elements / batch : 0;
 }
 
 // Whether the reduction writes to a buffer. Ties are settled in place.

@@ -7,36 +7,47 @@
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
-// Where the vectors of a batch find their terms.
-enum class TermLayout {
-  kOneVector,   // for all of them
-  kNextVector,  // each has the one after that of the last
-  kOwnNumber,   // each has one, for all its lanes
+// Where the vectors of a batch lie.
+enum class Spread {
+  kAlong,   // one after another in a run
+  kAcross,  // at the same place in runs that follow each other
 };
 
-// `kVectors` that lie `apart`, and stay in registers from their load to their store. So one kernel
-// interprets every prologue and every dtype, and its branches cost little for each vector.
-template <int kVectors, TermLayout kLayout>
+// `kVectors` that stay in registers from their load to their store. So one kernel interprets every
+// prologue and every dtype, and its branches cost little for each vector. `kSharesTerm` says that
+// the elements of a run have one term, and otherwise all runs have the same terms.
+template <int kVectors, Spread kSpread, bool kSharesTerm>
 class Batch {
  public:
   // `count` may be less than a vector only if there is one.
-  static JAXPOOL_INLINE void run(const Transfer& transfer, Places at, Places apart, int64_t count) {
-    Batch batch{at, apart, kVectors == 1 ? count : kLanesOf<Floats>};
+  static JAXPOOL_INLINE void run(const Transfer& transfer, Places at, int64_t count = kLanes) {
+    Batch batch{at, kSpread == Spread::kAlong ? Places{kLanes, kLanes} : transfer.runs.step, count};
     batch.read(transfer);
     batch.compute(*transfer.prologue, static_cast<const float*>(transfer.entry_data));
     batch.write(transfer);
   }
 
  private:
+  static constexpr int kLanes = kLanesOf<Floats>;
+
   Batch(Places at, Places apart, int64_t count) : at_(at), apart_(apart), count_(count) {}
+
+  // GCC would compute the addresses of all vectors ahead, and run out of registers for them.
+  template <class T>
+  static JAXPOOL_INLINE T* next(T*& pointer, int64_t step) {
+    if (kSpread == Spread::kAcross) asm("" : "+r"(pointer));
+    return std::exchange(pointer, pointer + step);
+  }
 
   template <class Format>
   JAXPOOL_INLINE void read_as(const void* array) {
     const auto* from = static_cast<const typename Format::Bits*>(array) + at_.from;
     JAXPOOL_FOR(i, kVectors) {
-      fetch_ahead(from + kVectors * apart_.from);
-      values_[i] = __builtin_convertvector(Format::widen(load_some<Words>(from, count_)), Floats);
-      from += apart_.from;
+      const auto* own = next(from, apart_.from);
+      const bool starts_line =
+          kSpread == Spread::kAcross || i * kLanes * sizeof *own % kCacheLine == 0;
+      if (starts_line) fetch_ahead(own + kVectors * apart_.from);
+      values_[i] = __builtin_convertvector(Format::widen(load_some<Words>(own, count_)), Floats);
     }
   }
 
@@ -50,37 +61,39 @@ class Batch {
   }
 
   JAXPOOL_INLINE void compute(const Prologue& prologue, const float* terms) {
-    const auto term = [&](int64_t step, int i) JAXPOOL_INLINE {
+    // The term of each vector in turn.
+    const auto terms_of = [&](int step) JAXPOOL_INLINE {
       const float* first = terms + step * prologue.term_size + at_.entry;
-      if (kLayout == TermLayout::kOwnNumber) return splat<Floats>(first[i * apart_.entry]);
-      if (kLayout == TermLayout::kNextVector) first += i * kLanesOf<Floats>;
-      return Floats(load_some<Words>(reinterpret_cast<const uint32_t*>(first), count_));
+      return [&, first]() mutable JAXPOOL_INLINE {
+        constexpr bool kIsAlong = kSpread == Spread::kAlong;
+        if (kSharesTerm) return splat<Floats>(kIsAlong ? *first : *next(first, apart_.entry));
+        const float* own = kIsAlong ? next(first, kLanes) : first;
+        return Floats(load_some<Words>(reinterpret_cast<const uint32_t*>(own), count_));
+      };
     };
     Floats* const x = values_;
     for (int step = 0; step < prologue.step_count; ++step) {
+      auto term = terms_of(step);
+      const auto bound = [&]() JAXPOOL_INLINE {
+        return splat<Floats>(terms[step * prologue.term_size]);
+      };
       switch (prologue.steps[step]) {
         case Step::kAdd:
-          JAXPOOL_FOR(i, kVectors) x[i] += term(step, i);
+          JAXPOOL_FOR(i, kVectors) x[i] += term();
           break;
         case Step::kMultiply:
           if (step + 1 < prologue.step_count && prologue.steps[step + 1] == Step::kAdd) {
-            JAXPOOL_FOR(i, kVectors) x[i] = multiply_add(x[i], term(step, i), term(step + 1, i));
-            ++step;
+            auto addend = terms_of(++step);
+            JAXPOOL_FOR(i, kVectors) x[i] = multiply_add(x[i], term(), addend());
           } else {
-            JAXPOOL_FOR(i, kVectors) x[i] *= term(step, i);
+            JAXPOOL_FOR(i, kVectors) x[i] *= term();
           }
           break;
         case Step::kMaximum:  // of -0 and 0, it is 0
-          JAXPOOL_FOR(i, kVectors) {
-            const Floats bound = term(step, i);
-            x[i] = x[i] <= bound ? bound : x[i];
-          }
+          JAXPOOL_FOR(i, kVectors) x[i] = x[i] <= bound() ? bound() : x[i];
           break;
         case Step::kMinimum:
-          JAXPOOL_FOR(i, kVectors) {
-            const Floats bound = term(step, i);
-            x[i] = bound < x[i] ? bound : x[i];
-          }
+          JAXPOOL_FOR(i, kVectors) x[i] = bound() < x[i] ? bound() : x[i];
           break;
         case Step::kRoundToBFloat16:  // which would carry out of some NaNs
           JAXPOOL_FOR(i, kVectors) {
@@ -97,9 +110,7 @@ class Batch {
   template <class Bits, class Narrow>
   JAXPOOL_INLINE void write_as(void* array, Narrow narrow) const {
     Bits* to = static_cast<Bits*>(array) + at_.to;
-    JAXPOOL_FOR(i, kVectors) {
-      store_some(std::exchange(to, to + apart_.to), narrow(values_[i]), count_);
-    }
+    JAXPOOL_FOR(i, kVectors) { store_some(next(to, apart_.to), narrow(values_[i]), count_); }
   }
 
   JAXPOOL_INLINE void write(const Transfer& transfer) const {
@@ -118,52 +129,48 @@ class Batch {
   Floats values_[kVectors];
 };
 
-inline constexpr int kBatchVectors = 8;  // AVX2 has the registers for these and their terms
-
-// Batches of `height` runs and `width` elements. The last overlap their neighbours.
-template <TermLayout kLayout>
-void run_batches(const Transfer& shared, int64_t height, int64_t width, Places apart) {
-  Transfer transfer = shared;
-  const Transfer::Loop runs = std::exchange(transfer.runs, {});
-  const Places element{1, 1, kLayout != TermLayout::kOwnNumber};
-  for_each_run(transfer, [&](Places row) JAXPOOL_INLINE {
-    for (int64_t run = 0; run < runs.count; run += height) {
-      const Places first = row + runs.step * lesser(run, runs.count - height);
-      for (int64_t i = 0; i < transfer.length; i += width) {
-        const Places at = first + element * lesser(i, transfer.length - width);
-        Batch<kBatchVectors, kLayout>::run(transfer, at, apart, 0);
+// The last batch of a run, or of all runs, overlaps the one before it.
+template <int kVectors, Spread kSpread, bool kSharesTerm>
+void run_batches(const Transfer& shared) {
+  constexpr int kHeight = kSpread == Spread::kAcross ? kVectors : 1;
+  constexpr int kWidth = kVectors / kHeight * kLanesOf<Floats>;
+  const Transfer transfer = shared;
+  Prefetcher prefetcher = *transfer.prefetcher;
+  const auto [runs, step] = transfer.runs;
+  const Places element{1, 1, !kSharesTerm};
+  Places row = transfer.first;
+  for (int64_t rows = transfer.rows.count; rows > 0; --rows, row = row + transfer.rows.step) {
+    for (int64_t run = 0; run < runs; run += kHeight) {
+      const Places first = row + step * lesser(run, runs - kHeight);
+      for (int64_t i = 0; i < transfer.length; i += kWidth) {
+        using Vectors = Batch<kVectors, kSpread, kSharesTerm>;
+        if constexpr (kVectors == 1) {
+          Vectors::run(transfer, first + element * i, transfer.length - i);
+        } else {
+          prefetcher.step();
+          Vectors::run(transfer, first + element * lesser(i, transfer.length - kWidth));
+        }
       }
     }
-  });
+  }
+  *transfer.prefetcher = prefetcher;
 }
 
-template <TermLayout kLayout>
-void run_vectors(const Transfer& transfer) {
-  const Places element{1, 1, kLayout != TermLayout::kOwnNumber};
-  for_each_run(transfer, [&](Places at) JAXPOOL_INLINE {
-    for (int64_t i = 0; i < transfer.length; i += kLanesOf<Floats>)
-      Batch<1, kLayout>::run(transfer, at + element * i, {}, transfer.length - i);
-  });
-}
-
-// A batch is a stretch of one long run, or else the same vector of several runs.
-inline void run_prologue(const Transfer& transfer) {
-  using enum TermLayout;
+template <bool kSharesTerm>
+void run_prologue(const Transfer& transfer) {
   constexpr int kLanes = kLanesOf<Floats>, kStretch = kBatchVectors * kLanes;
   const int64_t length = transfer.length;
-  const bool shares = transfer.shares_entry;
   const Transfer::Loop runs = transfer.runs;
   const bool fits_across =
-      runs.count >= kBatchVectors && length >= kLanes && (shares || runs.step.entry == 0);
-  if (fits_across && length < 4 * kStretch && length % kStretch != 0) {
-    (shares ? run_batches<kOwnNumber> : run_batches<kOneVector>)(transfer, kBatchVectors, kLanes,
-                                                                 runs.step);
-  } else if (length >= kStretch) {
-    (shares ? run_batches<kOwnNumber> : run_batches<kNextVector>)(transfer, 1, kStretch,
-                                                                  {kLanes, kLanes, 0});
-  } else {
-    (shares ? run_vectors<kOwnNumber> : run_vectors<kOneVector>)(transfer);
-  }
+      runs.count >= kBatchVectors && length >= kLanes && (kSharesTerm || runs.step.entry == 0);
+  if (fits_across && length < 4 * kStretch && length % kStretch != 0)
+    return run_batches<kBatchVectors, Spread::kAcross, kSharesTerm>(transfer);
+  if (length >= kStretch) return run_batches<kBatchVectors, Spread::kAlong, kSharesTerm>(transfer);
+  run_batches<1, Spread::kAlong, kSharesTerm>(transfer);
+}
+
+inline void run_prologue(const Transfer& transfer) {
+  transfer.shares_entry ? run_prologue<true>(transfer) : run_prologue<false>(transfer);
 }
 
 }  // namespace jaxpool::cpu::JAXPOOL_ISA

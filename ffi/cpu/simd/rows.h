@@ -6,23 +6,16 @@
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
-// By itself, a processor stops fetching at the page's end.
-JAXPOOL_INLINE inline void fetch_beyond(const void* address, int bytes) {
-  JAXPOOL_UNROLL
-  for (int line = 0; line < bytes; line += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(address) + kRowLeadBytes + line));
-  }
-}
-
-// Merges `a`, `b` and the vectors that start before `end`, in no particular order.
+// Merges `a`, `b` and the vectors that start before `end`, in no particular order. It takes a step
+// of the prefetcher for every two vectors.
 template <int kLanes, class Bits, class Partial, class Read, class Merge>
 JAXPOOL_INLINE inline Partial reduce_run(const Bits* from, const Bits* end, Partial a, Partial b,
-                                         Read read, Merge merge) {
+                                         Read read, Merge merge, Prefetcher& prefetcher) {
   for (; end - from > kLanes; from += 2 * kLanes) {
-    fetch_beyond(from, 2 * kLanes * sizeof(Bits));
+    prefetcher.step<Prefetcher::kL1>();
     a = merge(a, read(from)), b = merge(b, read(from + kLanes));
   }
-  fetch_beyond(from, 2 * kLanes * sizeof(Bits));
+  prefetcher.step<Prefetcher::kL1>();
   if (from < end) b = merge(b, read(from));
   return merge(a, b);
 }
@@ -35,6 +28,7 @@ void row_extrema(const Operands& operands, int64_t rows, int64_t length, double)
   using Keys = typename Order::Keys;
   constexpr int kLanes = kLanesOf<Lanes>, kBlock = 32 * kLanes;
   const Order order(operands);
+  Prefetcher prefetcher = *operands.prefetcher;
   const auto greatest = [&](Keys a, Keys b) JAXPOOL_INLINE {
     // The search settles ties, so -0 needs no care here.
     return std::is_integral_v<LaneOf<Keys>> ? (a > b ? a : b) : order.greatest(a, b);
@@ -56,8 +50,8 @@ void row_extrema(const Operands& operands, int64_t rows, int64_t length, double)
     if (!operands.result.offsets) {
       // Lanes meet out of order, which matters only if zeros of both signs tie.
       const Bits* last = row + length - kLanes;
-      const Keys all =
-          reduce_run<kLanes>(row, last, untied_keys(last), order.lowest(), untied_keys, greatest);
+      const Keys all = reduce_run<kLanes>(row, last, untied_keys(last), order.lowest(), untied_keys,
+                                          greatest, prefetcher);
       const Bits top = Bits(order.decode(all_merged(all, greatest))[0]);
       Bits& result = reinterpret_cast<Bits*>(operands.result.values)[r] = top;
       if (!is_float(operands.dtype) || Bits(top << 1) != 0) continue;
@@ -71,7 +65,7 @@ void row_extrema(const Operands& operands, int64_t rows, int64_t length, double)
     for (int64_t block = 0; block < length; block += kBlock) {
       const int64_t last = last_of(block);
       const Keys all = reduce_run<kLanes>(row + block, row + last, keys(row + last), order.lowest(),
-                                          keys, greatest);
+                                          keys, greatest, prefetcher);
       const Keys top = all_merged(all, greatest);
       winner = order.beats(top, best)[0] ? lesser(block, last) : winner;
       best = greatest(best, top);
@@ -87,6 +81,7 @@ void row_extrema(const Operands& operands, int64_t rows, int64_t length, double)
     visit_offsets(operands.result.offsets, operands.offset_bytes,
                   [&]<class Offset>(Offset* offsets) { offsets[r] = Offset(winner); });
   }
+  *operands.prefetcher = prefetcher;
 }
 
 template <class Format>
@@ -105,19 +100,22 @@ struct RowSums {
     for (int64_t lane = body + kLanes - length; lane < kLanes; ++lane) is_new[lane] = ~is_new[lane];
 
     const Bits* row = reinterpret_cast<const Bits*>(operands.source.values);
+    Prefetcher prefetcher = *operands.prefetcher;
     for (int64_t first = 0; first < rows; first += kRows) {
       Number totals[kRows] = {};
       for (int r = 0; r < kRows && first + r < rows; ++r, row += length) {
         int64_t done = 0;
         double blocks = 0;  // however long the row, few terms meet in single precision
-        for (; body - done > kBlock; done += kBlock) blocks += add_up(row + done, kBlock, {});
+        for (; body - done > kBlock; done += kBlock)
+          blocks += add_up(row + done, kBlock, {}, prefetcher);
         const auto last = Reducer::lift(load_as<Lanes>(row + length - kLanes) & is_new);
-        totals[r] = add_up(row + done, body - done, last) + Number(blocks);
+        totals[r] = add_up(row + done, body - done, last, prefetcher) + Number(blocks);
       }
       const auto means = load<Vec<Number>>(totals) / Number(divisor);
       store_some(reinterpret_cast<Bits*>(operands.result.values) + first, Format::narrow(means),
                  rows - first);
     }
+    *operands.prefetcher = prefetcher;
   }
 
   static void spread(const Operands& operands, int64_t rows, int64_t length, double divisor) {
@@ -137,12 +135,12 @@ struct RowSums {
  private:
   static constexpr int64_t kBlock = (sizeof(Bits) < 4 ? 128 : 48) * kLanes;
 
-  static JAXPOOL_INLINE Number add_up(const Bits* from, int64_t count,
-                                      typename Reducer::Partial a) {
+  static JAXPOOL_INLINE Number add_up(const Bits* from, int64_t count, typename Reducer::Partial a,
+                                      Prefetcher& prefetcher) {
     const auto read = [](const Bits* at)
                           JAXPOOL_INLINE { return Reducer::lift(load_as<Lanes>(at)); };
     const auto merge = [](auto x, auto y) JAXPOOL_INLINE { return Reducer::merge(x, y); };
-    a = reduce_run<kLanes>(from, from + count, a, Reducer::nothing(), read, merge);
+    a = reduce_run<kLanes>(from, from + count, a, Reducer::nothing(), read, merge, prefetcher);
     return across(Reducer::kParts == 1 ? a.totals[0] : a.totals[0] + a.totals[Reducer::kParts - 1]);
   }
 

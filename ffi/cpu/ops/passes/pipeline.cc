@@ -118,6 +118,10 @@ void Pipeline::plan(const PipelineInputs& inputs, const Tile& tile) {
         passes_[i]);
     if (i == 0) reading_steps = prefetch_steps;
   }
+  const int64_t loading =
+      load_steps(problem, volume(tile.source_shape()), inputs.kernels.isa.machine);
+  prefetch_steps += loading;
+  if (loading) reading_steps = loading + (streams ? reading_steps : 0);
   for (const int i : {0, 1}) {
     partials_[i].values = scratch.claim(partial_bytes[i]);
     partials_[i].offsets = scratch.claim(partial_bytes[i] * (schedule.layout.planes - 1));
