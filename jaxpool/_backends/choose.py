@@ -106,7 +106,7 @@ def _on_cpu(site: Site, geometry: Geometry, can_fuse: bool) -> Choice | None:
         return _xla(site, "on a tiny array, a kernel call costs more than the pooling")
     if not can_fuse or any(axis.overlaps or axis.adaptive for axis in geometry.axes):
         return None
-    if site.is_global_gradient:
+    if site.fills_tiles and site.axes_convolved_next is None:
         reason = "it only repeats values, which XLA need not write to memory"
         return _xla(site, reason) if site.is_result_used else None
     if _suits_library_fusion(site) and _has_layer_to_fuse(site):

@@ -96,11 +96,14 @@ class Site:
         return mlir.may_be_partitioned(self.ctx) and not (self.is_dry_run and _whole.get())
 
     @property
-    def is_global_gradient(self) -> bool:
-        """Whether it goes from the result of a global pool back to that pool's input."""
+    def fills_tiles(self) -> bool:
+        """Whether it goes back from windows that hold each element once, and hold nothing else."""
         y, x = self.operands[0].shape, self.results[0].shape
-        return bool(
-            self.geometry and self.geometry.is_global and y != x == self.geometry.in_shape(x)
+        if not self.geometry or not y != x == self.geometry.in_shape(x):
+            return False
+        return all(
+            axis.is_global or (axis.tiles and axis.pad_low == 0 and axis.span == axis.size)
+            for axis in self.geometry.axes
         )
 
     @property

@@ -53,7 +53,9 @@ def backends(function, *args, platform="cpu"):
         (lambda x: jaxpool.adaptive_avg_pool(conv(x), 5), ["native"], ["native"]),
         (slope(lambda x: halve(jax.nn.relu(conv(x)))), ["native"] * 2, ["native"] * 2),
         (slope(jaxpool.global_avg_pool), ["native"] * 2, ["native", "xla"]),
-        (slope(lambda x: jaxpool.global_avg_pool(2 * x)), ["native", "xla"], ["xla"] * 2),
+        (slope(lambda x: jaxpool.global_avg_pool(2 * x)), [*IN_THE_LIBRARY, "xla"], ["xla"] * 2),
+        (slope(lambda x: jaxpool.avg_pool(jax.nn.relu(x), 2, 2)), ["native", "xla"], ["xla"] * 2),
+        (slope(lambda x: jaxpool.avg_pool(jax.nn.relu(x), 3, 2)), ["native"] * 2, ["xla"] * 2),
         (in_a_loop(slope(halve)), ["xla"] * 2, ["native"] * 2),
     ],
 )

@@ -29,6 +29,7 @@ class Through(NamedTuple):
 
     rule: Rule
     site: Site
+    is_product: bool  # whether it only multiplies
 
 
 def read_through(site: Site, reach: Reach, rule: Rule) -> Through | None:
@@ -59,7 +60,8 @@ def read_through(site: Site, reach: Reach, rule: Rule) -> Through | None:
     # XLA would take the steps at no cost, in the loop that it needs for the source anyway.
     if source.dtype.itemsize >= x.dtype.itemsize and before.survey.follows_elementwise:
         return None
-    return Through(functools.partial(_apply, rule, found.steps, len(site.values)), before)
+    form = functools.partial(_apply, rule, found.steps, len(site.values))
+    return Through(form, before, [step.name for step in found.steps] == ["mul"])
 
 
 def _codes(steps: Sequence[Step]) -> list[tuple[str, Step | None]]:
@@ -74,11 +76,12 @@ def _codes(steps: Sequence[Step]) -> list[tuple[str, Step | None]]:
 
 
 def _term_shape(shape: Shape, geometry: Geometry, steps: Sequence[Step]) -> Shape:
-    """It spans each of the batch, the pooled axes and the channels, if any term varies there."""
+    """It spans each of the pooled axes, the channels and the last of the batch, if terms vary."""
     shapes = (step.term.aval.shape for step in steps if step.term is not None)
     joint = np.broadcast_shapes((1,) * len(shape), *shapes)
     first, stop = geometry.dims[0], geometry.dims[-1] + 1
-    parts = slice(first), slice(first, stop), slice(stop, None)
+    repeated = next((dim for dim in range(first) if joint[dim] > 1), first)
+    parts = slice(repeated), slice(repeated, first), slice(first, stop), slice(stop, None)
     return tuple(n for p in parts for n in (joint if math.prod(joint[p]) == 1 else shape)[p])
 
 

@@ -39,7 +39,9 @@ def loaded(rule: Rule, reach: prologues.Reach | None = None) -> Candidate:
         is_plain = not (primitive.expand or params["geometry"].has_modes)
         is_tiny = is_plain and is_static(x.size) and x.size < _tuning.MIN_PROLOGUE_ELEMENTS
         if reach and not is_tiny and (through := prologues.read_through(site, reach, form)):
-            choice = query.choice(is_plain and primitive.fuses, through.site)
+            # XLA's library runs a sum of products as fast as a sum, so it may take both.
+            is_dot = through.is_product and primitive.adds and params["geometry"].is_global
+            choice = query.choice(is_plain and primitive.fuses, site if is_dot else through.site)
             if choice.runner is Runner.KERNELS:
                 reason = "the kernels take over the elementwise operations before it"
                 return query.rewrite(through.rule, reason, choice)._replace(site=through.site)
