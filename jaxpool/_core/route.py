@@ -97,7 +97,7 @@ def route(query: Query) -> Route:
     if choice.runner is not Runner.XLA:
         return query.kernel(choice)
     form = functools.partial(primitive.xla, **params, style=choice.style)
-    if primitive.adds and site.fills_tiles:  # it neither reduces nor pads
+    if primitive.adds and site.fills_tiles and params["geometry"].is_global:  # so it only repeats
         return Xla(form, choice.reason)
     return Xla(functools.partial(fences.fenced, form, site.geometry, choice.style), choice.reason)
 
