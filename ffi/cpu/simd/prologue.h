@@ -60,40 +60,37 @@ class Batch {
     read_as<Byte<uint8_t>>(transfer.from);
   }
 
-  JAXPOOL_INLINE void compute(const Prologue& prologue, const float* terms) {
-    // The term of each vector in turn.
-    const auto terms_of = [&](int step) JAXPOOL_INLINE {
-      const float* first = terms + step * prologue.term_size + at_.entry;
-      return [&, first]() mutable JAXPOOL_INLINE {
-        constexpr bool kIsAlong = kSpread == Spread::kAlong;
-        if (kSharesTerm) return splat<Floats>(kIsAlong ? *first : *next(first, apart_.entry));
-        const float* own = kIsAlong ? next(first, kLanes) : first;
-        return Floats(load_some<Words>(reinterpret_cast<const uint32_t*>(own), count_));
-      };
-    };
+  // Those of one vector. It moves `terms` on to those of the next.
+  JAXPOOL_INLINE Floats take(const float*& terms) const {
+    constexpr bool kIsAlong = kSpread == Spread::kAlong;
+    if (kSharesTerm) return splat<Floats>(kIsAlong ? *terms : *next(terms, apart_.entry));
+    const float* own = kIsAlong ? next(terms, kLanes) : terms;
+    return Floats(load_some<Words>(reinterpret_cast<const uint32_t*>(own), count_));
+  }
+
+  JAXPOOL_INLINE void compute(const Prologue& prologue, const float* all_terms) {
     Floats* const x = values_;
     for (int step = 0; step < prologue.step_count; ++step) {
-      auto term = terms_of(step);
-      const auto bound = [&]() JAXPOOL_INLINE {
-        return splat<Floats>(terms[step * prologue.term_size]);
-      };
+      const float* const first = all_terms + step * prologue.term_size;
+      const float* terms = first + at_.entry;
       switch (prologue.steps[step]) {
         case Step::kAdd:
-          JAXPOOL_FOR(i, kVectors) x[i] += term();
+          JAXPOOL_FOR(i, kVectors) x[i] += take(terms);
           break;
         case Step::kMultiply:
           if (step + 1 < prologue.step_count && prologue.steps[step + 1] == Step::kAdd) {
-            auto addend = terms_of(++step);
-            JAXPOOL_FOR(i, kVectors) x[i] = multiply_add(x[i], term(), addend());
+            const float* addends = terms + prologue.term_size;
+            JAXPOOL_FOR(i, kVectors) x[i] = multiply_add(x[i], take(terms), take(addends));
+            ++step;
           } else {
-            JAXPOOL_FOR(i, kVectors) x[i] *= term();
+            JAXPOOL_FOR(i, kVectors) x[i] *= take(terms);
           }
           break;
         case Step::kMaximum:  // of -0 and 0, it is 0
-          JAXPOOL_FOR(i, kVectors) x[i] = x[i] <= bound() ? bound() : x[i];
+          JAXPOOL_FOR(i, kVectors) x[i] = x[i] <= *first ? splat<Floats>(*first) : x[i];
           break;
         case Step::kMinimum:
-          JAXPOOL_FOR(i, kVectors) x[i] = bound() < x[i] ? bound() : x[i];
+          JAXPOOL_FOR(i, kVectors) x[i] = *first < x[i] ? splat<Floats>(*first) : x[i];
           break;
         case Step::kRoundToBFloat16:  // which would carry out of some NaNs
           JAXPOOL_FOR(i, kVectors) {
