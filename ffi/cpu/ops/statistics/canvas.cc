@@ -71,10 +71,10 @@ void Canvas::clear_padding(char* to, const Section& positions, int bytes, int va
   for (int dim = 1; dim < kChannel; ++dim) {
     const int64_t low = real.first[dim] - positions.first[dim], stop = low + real.shape[dim];
     Dims slab = positions.shape;
-    for (const auto& [first, end] : {std::pair{int64_t{0}, low}, {stop, positions.shape[dim]}}) {
-      if ((slab[dim] = end - first) == 0) continue;
+    for (const Run side : {Run{0, low}, Run{stop, positions.shape[dim] - stop}}) {
+      if ((slab[dim] = side.count) == 0) continue;
       for_each_run(slab, pitches, [&](int64_t at, int64_t, int64_t count) {
-        memset(advanced(to, first * pitches[dim] + at, bytes), value, count * bytes);
+        memset(advanced(to, side.first * pitches[dim] + at, bytes), value, count * bytes);
       });
     }
   }
