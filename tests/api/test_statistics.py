@@ -144,6 +144,11 @@ def test_a_nan_at_each_position_of_a_median(window, backend):
     equal(dx, np.isnan(x))
 
 
+def test_a_count_is_right_where_positions_near_the_limit_of_int32():
+    x = np.float32([1, 2, 3])
+    equal(jaxpool.max_pool(x, 3, 1, "CAUSAL", dilation=10**9, min_count=1, axes=0), x)
+
+
 def test_medians_of_infinities_and_of_even_counts(backend):
     x = np.array([[1, 2, INF], [-INF, -INF, 0], [INF, INF, 1], [3e38, 3e38, 3e38]]).T
     equal(series("median_pool", x, 3, backend=backend), np.float32([[2, -INF, INF, 3e38]]))

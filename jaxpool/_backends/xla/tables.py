@@ -66,8 +66,8 @@ def members(axis: Axis, xp: Any = None) -> Runs:
     if axis.adaptive:
         return Runs(*_spans(axis.out, axis.size, xp), 1, axis.radix, axis.size)
     start = xp.arange(axis.out) * axis.stride - axis.pad_low
-    skipped = xp.maximum(ceil_div(-start, axis.dilation), 0)
-    length = xp.minimum(ceil_div(axis.end - start, axis.dilation), axis.window) - skipped
+    skipped = xp.maximum(-(start // axis.dilation), 0)  # `ceil_div` could overflow int32
+    length = xp.minimum(-((start - axis.end) // axis.dilation), axis.window) - skipped
     first = xp.where(length > 0, start + skipped * axis.dilation, 0)
     return Runs(first, xp.maximum(length, 0), axis.dilation, axis.radix, axis.size)
 

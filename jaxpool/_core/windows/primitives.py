@@ -35,9 +35,8 @@ def short_integers(query: Query) -> Rewrite | None:
         choice = query.choice(site=dataclasses.replace(site, ctx=wide))
         if choice.runner is Runner.KERNELS:
             form = functools.partial(transforms.extremum, dtype=y.dtype)
-            return query.rewrite(
-                form, "the CPU's kernels compare 16-bit integers as they are", choice
-            )
+            reason = "the CPU's kernels compare 16-bit integers as they are"
+            return query.rewrite(form, reason, choice)
     return _with_wide_values(query)
 
 
@@ -71,11 +70,9 @@ def _reselected(query: Query) -> Rewrite | None:
     """On a TPU: in place of offsets, the input and the result of the pool that found them."""
     site = query.site
     origin = site.origins.get(site.values[1])
-    is_own = origin and (origin.name, origin.site.geometry) == (
-        extremum_offsets_p.name,
-        site.geometry,
-    )
-    if not (origin and is_own and selection.suits(origin.params["geometry"])):
+    if not origin or origin.name != extremum_offsets_p.name:
+        return None
+    if origin.site.geometry != site.geometry or not selection.suits(origin.params["geometry"]):
         return None
     params = {"backend": query.backend, "may_be_split": site.may_be_partitioned, **origin.params}
     activation = params.pop("activation")
