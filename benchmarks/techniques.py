@@ -16,7 +16,7 @@ from jaxpool._backends.extension import cpu
 from jaxpool._core import lowering
 from jaxpool._core.route import Kernel
 
-_UNPRINTED = "screening", "joining", "prefetching"  # a plan's words do not show them
+_UNPRINTED = "screening", "joining", "prefetching", "bypassing"  # by a plan's words
 _NOTABLE = 1.25  # smaller ratios may be noise
 
 

@@ -8,6 +8,7 @@
 #include "common/geometry.h"
 #include "cpu/plan/machine.h"
 #include "cpu/region_kernels.h"
+#include "cpu/runtime/caching.h"
 #include "cpu/runtime/prefetcher.h"
 
 namespace jaxpool::cpu {
@@ -90,6 +91,7 @@ struct Operands {
   char* scratch;           // the pass's own
   const char* source_end;  // of the array that the first pass reads
   Prefetcher* prefetcher;
+  Caching caching;  // of the result's values
 };
 
 // What a kernel is told of its pass.
@@ -167,7 +169,7 @@ struct Transposes {
   void (*transpose_in)(const void* array, const int64_t* rows, int64_t at, void* vectors,
                        int64_t count, Prefetcher&);
   void (*transpose_out)(void* array, const int64_t* rows, int64_t at, const void* vectors,
-                        int64_t count, Prefetcher&);
+                        int64_t count, Prefetcher&, Caching);
 };
 
 // Turns a run of offsets into positions in a box: base + the sum of coordinate * pitch.

@@ -124,7 +124,7 @@ inline constexpr int64_t kLongRow = 128;
 inline constexpr int64_t kLongPlane = 1024;
 inline constexpr int64_t kManyRows = 32;  // a plane of permuted rows, which unroll across it
 
-// Prefetching
+// Prefetching, and bypassing the caches
 
 inline constexpr int64_t kCachedArrayBytes = 8 << 20;  // less is likely in the last level of cache
 inline constexpr int64_t kMaxFetchedBytes = 1 << 20;   // more would be evicted before its turn
@@ -141,6 +141,9 @@ inline constexpr int64_t kUncachedArrayBytes = 32 << 20;
 inline constexpr int64_t kFetchedStreams = 4;
 inline constexpr int64_t kFetchedTurnBytes = 1 << 10;
 inline constexpr int64_t kFetchedTurns = kLeadBytes / 2 / kFetchedTurnBytes;  // in a block
+
+// Of a larger result, little would be left in a cache for the next operation.
+inline constexpr int64_t kBypassedBytes = 16 << 20;
 
 // Decoding offsets
 

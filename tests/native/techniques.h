@@ -55,6 +55,8 @@ inline std::vector<TechniqueCase> technique_cases() {
       {cpu::kScreening, "", kReduces, 1, 2, strided},
       {cpu::kFactoring, "", kReduces, 1, 3, {sliding(1200, 1200)}},
       {cpu::kPrefetching, "", kReduces, 1, 2, strided},
+      {cpu::kBypassing, "", kReduces, 1, 64, {sliding(5, 3, 2, 1, 1), sliding(6, 2)}},
+      {cpu::kBypassing, "", kReduces, 17, 1, {sliding(4, 2, 2), sliding(128, 2, 2)}},
   };
 }
 

@@ -22,7 +22,8 @@ class Pooling : public WindowJob {
         inputs_(plan.schedule, isa),
         transformer_(this->problem, plan.schedule.problem, isa),
         transposes_(plan.schedule.vectorization == Vectorization::kPieces),
-        prefetches_(plan.prefetches) {}
+        prefetches_(plan.prefetches),
+        bypasses_caches_(plan.bypasses_caches) {}
 
   int64_t task_count() const override { return tiling_.count(); }
   std::unique_ptr<Worker> worker() const override { return worker_for<State>(*this); }
@@ -42,11 +43,13 @@ class Pooling : public WindowJob {
     if (tile.signature != state.signature) pipeline.plan(inputs_, tile);
     state.signature = tile.signature;
     char* scratch = pipeline.scratch.data();
+    const bool bypasses = bypasses_caches_ && inputs_.schedule.writes_whole_lines(tile);
+    const Caching caching = bypasses ? Caching::kBypass : Caching::kKeep;
     Prefetcher prefetcher;
     if (next) {
-      prefetcher =
-          state.prefetch.plan(problem, inputs_.schedule.problem, tile, tiling_[next],
-                              {reads_in_order(), pipeline.prefetch_steps, pipeline.reading_steps});
+      prefetcher = state.prefetch.plan(
+          problem, inputs_.schedule.problem, tile, tiling_[next],
+          {reads_in_order(), pipeline.prefetch_steps, pipeline.reading_steps, caching});
     }
 
     // The source, the result and the offsets: the call's own, or buffers in their place.
@@ -85,7 +88,8 @@ class Pooling : public WindowJob {
                             problem.minimum,
                             nullptr,
                             source_end,
-                            &prefetcher};
+                            &prefetcher,
+                            transposes_ ? Caching::kKeep : caching};
     if (pipeline.streams) stream(tile, pipeline, operands, scratch);
     for (int i = pipeline.streams; i < pipeline.pass_count; ++i) pipeline.run(i, operands, scratch);
     if (problem.activation != Activation::kNone) {
@@ -98,8 +102,10 @@ class Pooling : public WindowJob {
     }
     for (int i = 1; i < 3 && transposes_; ++i) {
       if (ends[i] && !arrays[i].is_read)
-        transpose(arrays[i], buffers[i], tile, ends[i], prefetcher);
+        transpose(arrays[i], buffers[i], tile, ends[i], prefetcher,
+                  i == 1 ? caching : Caching::kKeep);
     }
+    if (bypasses) finish_bypassing();
   }
 
   // The load and the first pass, a chunk at a time.
@@ -124,7 +130,7 @@ class Pooling : public WindowJob {
 
   // Into scratch if the array is read, and otherwise out of it. Spare lanes repeat the last piece.
   void transpose(const TiledArray& array, char* buffer, const Tile& tile, void* transposed,
-                 Prefetcher& prefetcher) const {
+                 Prefetcher& prefetcher, Caching caching = Caching::kKeep) const {
     const int lanes = inputs_.schedule.layout.lanes;
     const Transposes kernels = isa.transposes(array.bytes, lanes);
     Dims piece_shape = array.shape(tile);
@@ -142,7 +148,7 @@ class Pooling : public WindowJob {
         char* vectors =
             advanced(transposed, first * volume(piece_shape) + rank * lanes, array.bytes);
         array.is_read ? kernels.transpose_in(data, rows, at, vectors, count, prefetcher)
-                      : kernels.transpose_out(data, rows, at, vectors, count, prefetcher);
+                      : kernels.transpose_out(data, rows, at, vectors, count, prefetcher, caching);
       });
     }
   }
@@ -171,7 +177,7 @@ class Pooling : public WindowJob {
   const PipelineInputs inputs_;
   const Transformer transformer_;
   const bool transposes_;  // whole tiles
-  const bool prefetches_;
+  const bool prefetches_, bypasses_caches_;
 };
 
 }  // namespace

@@ -87,7 +87,7 @@ void RegionJob::transpose(Way way, void* array, int bytes, int64_t at, int64_t p
   const Transposes kernels = isa_.transposes(bytes, plan_.lanes);
   Prefetcher nothing;
   way == Way::kIn ? kernels.transpose_in(array, rows, at, vectors, count, nothing)
-                  : kernels.transpose_out(array, rows, at, vectors, count, nothing);
+                  : kernels.transpose_out(array, rows, at, vectors, count, nothing, Caching::kKeep);
 }
 
 void RegionJob::transpose_bins(Way way, void* array, int bytes, const Box& box, int64_t first_plane,

@@ -31,6 +31,8 @@ struct ReadingPace {
   bool is_in_order;       // if so, fetching keeps a fixed lead, which starts within the tile
   int64_t steps;          // how often they call the prefetcher
   int64_t reading_steps;  // the same until the last source is read
+  Caching caching =
+      Caching::kKeep;  // of the result, which is not fetched if it bypasses the caches
 };
 
 class TilePrefetch {
@@ -50,7 +52,8 @@ class TilePrefetch {
               written_bytes = element_bytes(call, call.store);
     const TiledArray arrays[] = {
         {call.source, read_bytes, true, source_pitches},
-        {call.result, written_bytes, false, result_pitches},
+        {pace.caching == Caching::kKeep ? call.result : nullptr, written_bytes, false,
+         result_pitches},
         {call.offsets, size_of(call.offset_dtype), reads_offsets,
          reads_offsets ? source_pitches : result_pitches},
         {call.load ? call.load->primal : nullptr, read_bytes, true, source_pitches},

@@ -26,13 +26,14 @@ enum Technique : uint32_t {
   kScreening = 1 << 14,
   kFactoring = 1 << 15,
   kPrefetching = 1 << 16,
+  kBypassing = 1 << 17,
 };
 using Techniques = uint32_t;
 
 inline constexpr const char* kTechniqueNames[] = {
-    "one pass",      "sliding",    "table",     "scan",      "doubling",   "gather gradient",
-    "pieces",        "transposed", "permuted",  "narrow",    "whole rows", "masked sum",
-    "scatter store", "joining",    "screening", "factoring", "prefetching"};
+    "one pass",      "sliding",    "table",     "scan",      "doubling",    "gather gradient",
+    "pieces",        "transposed", "permuted",  "narrow",    "whole rows",  "masked sum",
+    "scatter store", "joining",    "screening", "factoring", "prefetching", "bypassing"};
 
 // It only chooses among plans that can run the call, so results stay right.
 struct Forcing {

@@ -93,6 +93,7 @@ class Planner {
       : problem_(problem),
         algebra_(problem.algebra()),
         forcing_(forcing),
+        vector_bytes_(machine.vector_bytes),
         layout_(lane_layout(problem, machine)),
         maps_(axis_maps(problem.geometry, problem.writes_input_shape())),
         can_permute_(permutes_lanes(layout_.lanes, machine) && suits_permuting()) {
@@ -307,7 +308,25 @@ class Planner {
         .keeps_images_whole = folds(problem_) && has_fixed_order() && !forcing_.tile_bytes,
         .forced_bytes = forcing_.tile_bytes};
     const Tiling tiling(problem_, rules, cost_model(schedule));
-    return {schedule, tiling, forcing_.uses(kPrefetching, needs_prefetching(schedule, tiling[0]))};
+    return {schedule, tiling, forcing_.uses(kPrefetching, needs_prefetching(schedule, tiling[0])),
+            can_bypass(schedule) &&
+                forcing_.uses(kBypassing, array_bytes(problem_).second > kBypassedBytes)};
+  }
+
+  // The last step must store the results in whole vectors, and nothing may read them back. A line
+  // must not wait half written while others are begun.
+  bool can_bypass(const Schedule& schedule) const {
+    const int stored = layout_.lanes * size_of(problem_.dtype);
+    if (problem_.store || problem_.activation != Activation::kNone || stored != vector_bytes_)
+      return false;
+    if (schedule.vectorization == Vectorization::kPieces) return stored == kCacheLine;
+    const Pass& last = schedule.passes.back();
+    const int64_t channels = problem_.geometry.inner;
+    if (last.permutes_lanes)
+      return permuted_pixels(maps_[kLastAxis], channels, layout_.lanes) * channels == layout_.lanes;
+    const bool fills_lanes =
+        schedule.vectorization == Vectorization::kChannels || !last.pools(kLastAxis);
+    return 2 * stored >= kCacheLine && fills_lanes && last.method != Method::kDivide;
   }
 
   bool needs_prefetching(const Schedule& schedule, const Tile& tile) const {
@@ -332,6 +351,7 @@ class Planner {
   const Problem problem_;
   const Algebra algebra_;
   const Forcing forcing_;
+  const int vector_bytes_;
   const LaneLayout layout_;
   const AxisMaps maps_;
   const bool can_permute_;
@@ -380,6 +400,19 @@ Dims Schedule::chunk_of(Dims sources) const {
     sources[dim] = ceil_div(sources[dim], ceil_div(sources[dim], greater(1, room)));
   }
   return sources;
+}
+
+bool Schedule::writes_whole_lines(const Tile& tile) const {
+  const Dims shape = tile.result_shape(), pitches = pitches_of(result_shape(problem));
+  // Vectors start afresh with each step along the dimensions before this one.
+  int dim = vectorization == Vectorization::kChannels ? kChannel : kChannel - 1;
+  while (vectorization == Vectorization::kPieces && dim > 1 &&
+         shape[dim] * pitches[dim] == pitches[dim - 1])
+    --dim;
+  const int64_t first = index_of(tile.corner(0, &Tile::Band::results), pitches);
+  return (first | shape[dim] * pitches[dim] | pitches[dim - 1]) * size_of(problem.dtype) %
+             kCacheLine ==
+         0;
 }
 
 Techniques Schedule::techniques() const {

@@ -24,6 +24,9 @@ struct Schedule {
   // that a large window is never copied whole. The last chunk overlaps the one before it.
   Dims chunk_of(Dims sources) const;
 
+  // Whether the last step fills each cache line of the tile's results with whole vectors.
+  bool writes_whole_lines(const Tile& tile) const;
+
   Techniques techniques() const;
 };
 
@@ -31,6 +34,7 @@ struct PoolingPlan {
   Schedule schedule;
   Tiling tiling;
   bool prefetches;
+  bool bypasses_caches;  // with the results of each tile that `writes_whole_lines`
 
   auto rank(const Forcing& forcing) const {
     return forcing.rank(schedule.techniques(), tiling.cycles());

@@ -15,7 +15,8 @@ class Arrays : public Reducer {
       : Reducer(arguments),
         source_(arguments.source),
         result_(arguments.result),
-        offset_bytes_(arguments.offset_bytes) {}
+        offset_bytes_(arguments.offset_bytes),
+        caching_(arguments.caching) {}
 
   // The source from `at` on. Hidden from the compiler, it stays in a register, so a tap's address
   // takes no arithmetic of its own.
@@ -45,7 +46,7 @@ class Arrays : public Reducer {
       this->store_partial(result_, at, value, lanes);
     } else {
       store_some(reinterpret_cast<Bits*>(result_.values) + at,
-                 this->template lower<kInOrder>(value), lanes);
+                 this->template lower<kInOrder>(value), lanes, caching_);
       if constexpr (Reducer::kHasOffsets) {
         visit_offsets<sizeof(LaneOf<Lanes>)>(
             result_.offsets, offset_bytes_,
@@ -60,6 +61,7 @@ class Arrays : public Reducer {
 
   View source_, result_;
   int offset_bytes_;
+  Caching caching_;
 };
 
 // Makes `copies` of the pixel at `to`, itself included, in runs that double in length.

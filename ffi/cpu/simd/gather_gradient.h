@@ -42,10 +42,10 @@ struct Winnings {
     }
   }
 
-  JAXPOOL_INLINE void write(View result, int64_t at) const {
+  JAXPOOL_INLINE void write(View result, int64_t at, [[maybe_unused]] Caching caching) const {
     if constexpr (kWrites == kElements) {
-      store_as(reinterpret_cast<typename Reducer::Bits*>(result.values) + at,
-               Reducer::lower(total));
+      store_as(reinterpret_cast<typename Reducer::Bits*>(result.values) + at, Reducer::lower(total),
+               caching);
     } else {
       Reducer::store_partial(result, at, total);
       char* const offsets = result.offsets + at * sizeof(Word);
@@ -87,12 +87,14 @@ void gather_gradient(const KernelArguments& shared_arguments, const Box& shared_
       if (box.tap_count <= 1) {
         auto* result =
             reinterpret_cast<typename Reducer::Bits*>(arguments.result.values) + at.result;
-        JAXPOOL_FOR(i, kUnroll) store_as(result + box.unrolled[i].result, won[i].last_term);
+        JAXPOOL_FOR(i, kUnroll)
+        store_as(result + box.unrolled[i].result, won[i].last_term, arguments.caching);
         return;
       }
     }
     for (int tap = 1; tap < box.tap_count; ++tap) collect(tap, std::false_type{});
-    JAXPOOL_FOR(i, kUnroll) won[i].write(arguments.result, at.result + box.unrolled[i].result);
+    JAXPOOL_FOR(i, kUnroll)
+    won[i].write(arguments.result, at.result + box.unrolled[i].result, arguments.caching);
   });
   *arguments.prefetcher = prefetcher;
 }

@@ -189,7 +189,8 @@ void permuted_gather_gradient(const KernelArguments& shared_arguments, const Box
         JAXPOOL_FOR(i, kUnroll) bits[i] = Reducer::lower(totals[i]);
       }
       auto* result = reinterpret_cast<Bits*>(arguments.result.values) + at.result + group.result;
-      JAXPOOL_FOR(i, kUnroll) store_some(result + box.unrolled[i].result, bits[i], group.writable);
+      JAXPOOL_FOR(i, kUnroll)
+      store_some(result + box.unrolled[i].result, bits[i], group.writable, arguments.caching);
     }
   });
   *arguments.prefetcher = prefetcher;

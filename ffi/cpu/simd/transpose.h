@@ -30,7 +30,7 @@ class Transposer {
   }
 
   static void transpose_out(void* array, const int64_t* rows, int64_t at, const void* vectors,
-                            int64_t count, Prefetcher& prefetcher) {
+                            int64_t count, Prefetcher& prefetcher, Caching caching) {
     const T* from = static_cast<const T*>(vectors);
     T* to = static_cast<T*>(array) + at;
     if (count < kColumns) {
@@ -38,7 +38,7 @@ class Transposer {
                               [&](int r, int64_t i) { to[rows[r] + i] = from[i * kPitch + r]; });
     }
     const int64_t whole = kPieces > 1 ? count / kWidth * kWidth : 0;
-    transpose_out_registers(to, rows, from, whole, prefetcher);
+    transpose_out_registers(to, rows, from, whole, prefetcher, caching);
     for_each_block(whole, count, prefetcher, [&](int64_t i) JAXPOOL_INLINE {
       Register block[kRegisters];
       JAXPOOL_FOR(r, kRegisters) {
@@ -60,7 +60,8 @@ class Transposer {
   // Rows a power of two apart evict each other from the cache, so it pays to write a line at once.
   // This is `transpose_in` with the vectors for rows.
   static JAXPOOL_INLINE void transpose_out_registers(T* to, const int64_t* rows, const T* from,
-                                                     int64_t count, Prefetcher& shared) {
+                                                     int64_t count, Prefetcher& shared,
+                                                     Caching caching) {
     int64_t vectors[kLanes];
     JAXPOOL_FOR(i, kLanes) vectors[i] = i * kPitch;
     Prefetcher prefetcher = shared;
@@ -72,7 +73,7 @@ class Transposer {
           block[r] = join<kPieces>(from + i * kPitch + first, vectors + r);
         }
         rotate<kRegisters>(block);
-        JAXPOOL_FOR(r, kRegisters) store(to + rows[first + r] + i, block[r]);
+        JAXPOOL_FOR(r, kRegisters) store_as(to + rows[first + r] + i, block[r], caching);
       }
     }
     shared = prefetcher;
@@ -158,10 +159,10 @@ struct DoubleTransposer {
     }
   }
   static void transpose_out(void* array, const int64_t* rows, int64_t at, const void* vectors,
-                            int64_t count, Prefetcher& prefetcher) {
+                            int64_t count, Prefetcher& prefetcher, Caching caching) {
     for (const int first : {0, kHalf}) {
       Half::transpose_out(array, rows + first, at, static_cast<const T*>(vectors) + first, count,
-                          prefetcher);
+                          prefetcher, caching);
     }
   }
 };

@@ -12,6 +12,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "cpu/runtime/caching.h"
+
 #ifdef __SSE4_1__
 #include <immintrin.h>
 #elif defined(__aarch64__)
@@ -243,7 +245,19 @@ JAXPOOL_INLINE inline V load_as(const Element* address) {
 }
 
 template <class Element, class V>
-JAXPOOL_INLINE inline void store_as(Element* address, V vector) {
+JAXPOOL_INLINE inline void store_as(Element* address, V vector,
+                                    [[maybe_unused]] Caching caching = Caching::kKeep) {
+#if defined(__AVX2__) && JAXPOOL_VECTOR_BYTES >= 32
+  if constexpr (sizeof(Element) * kLanesOf<V> == kVectorBytes && sizeof(V) == kVectorBytes) {
+    if (caching == Caching::kBypass && uintptr_t(address) % sizeof(V) == 0) {
+#ifdef __AVX512F__
+      return _mm512_stream_si512(reinterpret_cast<__m512i*>(address), __m512i(vector));
+#else
+      return _mm256_stream_si256(reinterpret_cast<__m256i*>(address), __m256i(vector));
+#endif
+    }
+  }
+#endif
   store(address, resize<Element>(vector));
 }
 
@@ -285,9 +299,10 @@ JAXPOOL_INLINE inline V load_some(const Element* address, int64_t count) {
 }
 
 template <class Element, class V>
-JAXPOOL_INLINE inline void store_some(Element* address, V vector, int64_t count) {
+JAXPOOL_INLINE inline void store_some(Element* address, V vector, int64_t count,
+                                      Caching caching = Caching::kKeep) {
   if (count >= kLanesOf<V>) [[likely]] {
-    return store_as(address, vector);
+    return store_as(address, vector, caching);
   }
   store_first(address, resize<Element>(vector), count * sizeof(Element));
 }

@@ -137,7 +137,7 @@ void Pipeline::run(int pass, const Operands& ends, char* scratch, const Dims& at
   Operands operands = ends;
   operands.scratch = scratch + own_;
   if (pass > 0) operands.source = partials(pass - 1);
-  if (pass + 1 < pass_count) operands.result = partials(pass);
+  if (pass + 1 < pass_count) operands.result = partials(pass), operands.caching = Caching::kKeep;
   std::visit([&](const auto& runner) { runner.run(operands); }, passes_[pass]);
 }
 

@@ -57,7 +57,7 @@ void TransposedPass::run(const Operands& operands) const {
   const auto transpose_out = [&](char* array, const char* vectors, int64_t row, int bytes) {
     kernels_->isa.transposes(bytes, lanes)
         .transpose_out(array, starts, 0, advanced(vectors, row * result_run, bytes), result_run,
-                       prefetcher);
+                       prefetcher, Caching::kKeep);
   };
   for (int64_t first = 0; first < rows; first += batch_ * lanes) {
     const int64_t count = lesser(batch_ * lanes, rows - first);

@@ -99,7 +99,7 @@ class RollingJob : public StatisticJob {
       char* const to = is_straight
                            ? advanced(problem.results[i], index_of(results.first, pitches), bytes_)
                            : canvas.plane(i);
-      transposes.transpose_out(to, starts, 0, plane(i), piece, none);
+      transposes.transpose_out(to, starts, 0, plane(i), piece, none, Caching::kKeep);
     }
     return is_straight ? std::nullopt : std::optional(0);
   }
