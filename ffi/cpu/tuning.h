@@ -142,8 +142,9 @@ inline constexpr int64_t kFetchedStreams = 4;
 inline constexpr int64_t kFetchedTurnBytes = 1 << 10;
 inline constexpr int64_t kFetchedTurns = kLeadBytes / 2 / kFetchedTurnBytes;  // in a block
 
-// Of a larger result, little would be left in a cache for the next operation.
-inline constexpr int64_t kBypassedBytes = 16 << 20;
+// Of a larger result, little would be left in a cache for the next operation. With 48 MB of cache,
+// a chain of pools still lost at 17 MB.
+inline constexpr int64_t kBypassedBytes = 24 << 20;
 
 // Decoding offsets
 

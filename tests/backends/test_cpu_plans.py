@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 from planning import plans
-from programs import compiled
+from programs import assert_same, compiled, tied, with_derivatives
 
 import jaxpool
 from benchmarks import contenders, sweep, workloads
@@ -45,6 +45,22 @@ def test_a_technique_can_be_forced_or_avoided():
     assert plan(wanted=["scan"]).startswith("scan W + scan H")
     with pytest.raises(ValueError, match="no technique 'magic'"):
         plan(wanted=["magic"])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("shape", "axes"), [((4, 20, 20, 64), (1, 2)), ((4, 32, 20, 64), (2, 3))])
+def test_results_that_bypass_the_caches_are_the_same(shape, axes, dtype):
+    def pools(x):
+        halved = jaxpool.avg_pool(x, 2, 2, axes=axes, backend="native")
+        return halved.sum() + jaxpool.max_pool(x, 5, 1, "SAME", axes=axes, backend="native")
+
+    step, x = jax.jit(with_derivatives(pools)), tied(*shape).astype(dtype)
+    wanted = jax.block_until_ready(step(x))
+    extension.cpu.force(wanted=["bypassing"])
+    try:
+        assert_same(step(x), wanted)
+    finally:
+        extension.cpu.force()
 
 
 IMAGES = 16, 112, 112, 64
