@@ -245,19 +245,18 @@ JAXPOOL_INLINE inline V load_as(const Element* address) {
 }
 
 template <class Element, class V>
-JAXPOOL_INLINE inline void store_as(Element* address, V vector,
-                                    [[maybe_unused]] Caching caching = Caching::kKeep) {
-#if defined(__AVX2__) && JAXPOOL_VECTOR_BYTES >= 32
-  if constexpr (sizeof(Element) * kLanesOf<V> == kVectorBytes && sizeof(V) == kVectorBytes) {
-    if (caching == Caching::kBypass && uintptr_t(address) % sizeof(V) == 0) {
+JAXPOOL_INLINE inline void store_as(Element* address, V vector, Caching caching = Caching::kKeep) {
+  constexpr bool kIsWhole = sizeof(V) == kVectorBytes && sizeof(LaneOf<V>) == sizeof(Element);
+  if (kIsWhole && caching == Caching::kBypass && uintptr_t(address) % sizeof(V) == 0) {
 #ifdef __AVX512F__
+    if constexpr (sizeof(V) == 64)
       return _mm512_stream_si512(reinterpret_cast<__m512i*>(address), __m512i(vector));
-#else
+#endif
+#ifdef __AVX2__
+    if constexpr (sizeof(V) == 32)
       return _mm256_stream_si256(reinterpret_cast<__m256i*>(address), __m256i(vector));
 #endif
-    }
   }
-#endif
   store(address, resize<Element>(vector));
 }
 
