@@ -324,9 +324,11 @@ class Planner {
     const int64_t channels = problem_.geometry.inner;
     if (last.permutes_lanes)
       return permuted_pixels(maps_[kLastAxis], channels, layout_.lanes) * channels == layout_.lanes;
-    const bool fills_lanes =
-        schedule.vectorization == Vectorization::kChannels || !last.pools(kLastAxis);
-    return 2 * stored >= kCacheLine && fills_lanes && last.method != Method::kDivide;
+    const bool by_rows = schedule.vectorization == Vectorization::kRows;
+    if ((by_rows && last.pools(kLastAxis)) || last.method == Method::kDivide) return false;
+    const bool unrolls_along_lines =
+        !last.slides && (by_rows || channels % (kUnroll * layout_.lanes) == 0);
+    return stored == kCacheLine || (2 * stored == kCacheLine && unrolls_along_lines);
   }
 
   bool needs_prefetching(const Schedule& schedule, const Tile& tile) const {
