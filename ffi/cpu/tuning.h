@@ -131,7 +131,7 @@ inline constexpr int64_t kMaxFetchedBytes = 1 << 20;   // more would be evicted 
 inline constexpr int64_t kMaxFetchedRuns = 1 << 13;    // listing more costs more than it gains
 inline constexpr int64_t kMaxFetchBurst = 512;         // bytes; more would fill the queue of misses
 inline constexpr int64_t kLeadBytes = 128 << 10;       // how far fetching runs ahead of reading
-inline constexpr int64_t kRowLeadBytes = 16 << 10;     // the same into the L1 cache, along rows
+inline constexpr int64_t kRowLeadBytes = 16 << 10;     // the same along whole rows
 inline constexpr int64_t kFollowedRowBytes = 4
                                              << 10;  // a processor follows one stream in each page
 

@@ -42,7 +42,7 @@ class Rows : public WindowJob {
     operands.result.values = buffers_results(problem)
                                  ? scratch.data() + results_at
                                  : advanced(problem.result, first * results.shape[3], bytes);
-    Prefetcher prefetcher = spreads ? Prefetcher{} : fetching_beyond(first, rows);
+    Prefetcher prefetcher = problem.load && !spreads ? fetching_beyond(first, rows) : Prefetcher{};
     operands.prefetcher = &prefetcher;
     if (problem.load) transformer_.load(sources, operands.source, prefetcher);
     operands.offset_bytes = size_of(problem.offset_dtype);
@@ -60,8 +60,7 @@ class Rows : public WindowJob {
       transformer_.store(results, operands.result.values, pitches_of(results.shape));
   }
 
-  // By itself, a processor stops fetching at a page's end. A prologue does its share of the
-  // fetching, so that memory is busy during both the load and the reduction.
+  // The reduction and a prologue share the fetching, so that memory is busy during both.
   Prefetcher fetching_beyond(int64_t first, int64_t rows) const {
     const int64_t row_bytes = length_ * element_bytes(problem, problem.load);
     const int64_t steps = rows * steps_per_row_ + load_steps(problem, rows * length_, isa.machine);

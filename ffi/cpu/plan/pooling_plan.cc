@@ -341,12 +341,13 @@ class Planner {
              (load->map == Map::kNone && !(has_channels && size_of(load->dtype) >= 4));
     }
     // A processor follows a few long rows better by itself, as long as the reading never pauses.
+    // Narrower dtypes take too many instructions for that.
     const int64_t row = tile.source_shape()[3] * tile.channels.count * size_of(problem_.dtype);
     const bool reads_long_rows =
         has_channels && tile.channels.count == problem_.geometry.inner && row >= kFollowedRowBytes;
-    const bool never_pauses = schedule.passes.size() == 1 &&
-                              schedule.passes[0].method == Method::kDirect &&
-                              !schedule.screens_tiles && !problem_.store;
+    const bool never_pauses =
+        schedule.passes.size() == 1 && schedule.passes[0].method == Method::kDirect &&
+        !schedule.screens_tiles && !problem_.store && size_of(problem_.dtype) >= 4;
     return !reads_long_rows || !never_pauses || problem_.writes_input_shape();
   }
 

@@ -13,14 +13,8 @@ struct Prefetcher {
     int64_t size() const { return end - first; }
   };
 
-  enum Cache { kL2 = 2, kL1 = 3 };  // as `__builtin_prefetch` numbers them
+  __attribute__((always_inline)) void step() { fetch(pace); }
 
-  template <Cache kInto = kL2>
-  __attribute__((always_inline)) void step() {
-    fetch<kInto>(pace);
-  }
-
-  template <Cache kInto = kL2>
   __attribute__((always_inline)) void fetch(int64_t bytes) {
     for (due += bytes; due > 0; due -= kBurst, current.first += kBurst) {
       asm("" : "+r"(due));  // or GCC works out the number of trips, which is mostly 1
@@ -28,8 +22,8 @@ struct Prefetcher {
         if (next == last) return void(due = pace = 0);
         current = *next++;
       }
-      __builtin_prefetch(reinterpret_cast<const void*>(current.first), 0, kInto);
-      __builtin_prefetch(reinterpret_cast<const void*>(current.first + kBurst / 2), 0, kInto);
+      __builtin_prefetch(reinterpret_cast<const void*>(current.first), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(current.first + kBurst / 2), 0, 2);
     }
   }
 

@@ -6,16 +6,27 @@
 
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
+// By itself, a processor stops fetching at the page's end. What lies beyond a buffer is of no use,
+// so a load brings a prefetcher.
+JAXPOOL_INLINE inline void fetch_beyond(const void* address, int bytes, Prefetcher& prefetcher) {
+  if (prefetcher.pace > 0) [[unlikely]]
+    return prefetcher.step();
+  JAXPOOL_UNROLL
+  for (int line = 0; line < bytes; line += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(address) + kRowLeadBytes + line));
+  }
+}
+
 // Merges `a`, `b` and the vectors that start before `end`, in no particular order. It takes a step
 // of the prefetcher for every two vectors.
 template <int kLanes, class Bits, class Partial, class Read, class Merge>
 JAXPOOL_INLINE inline Partial reduce_run(const Bits* from, const Bits* end, Partial a, Partial b,
                                          Read read, Merge merge, Prefetcher& prefetcher) {
   for (; end - from > kLanes; from += 2 * kLanes) {
-    prefetcher.step<Prefetcher::kL1>();
+    fetch_beyond(from, 2 * kLanes * sizeof(Bits), prefetcher);
     a = merge(a, read(from)), b = merge(b, read(from + kLanes));
   }
-  prefetcher.step<Prefetcher::kL1>();
+  fetch_beyond(from, 2 * kLanes * sizeof(Bits), prefetcher);
   if (from < end) b = merge(b, read(from));
   return merge(a, b);
 }
