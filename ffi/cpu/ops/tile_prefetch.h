@@ -31,8 +31,7 @@ struct ReadingPace {
   bool is_in_order;       // if so, fetching keeps a fixed lead, which starts within the tile
   int64_t steps;          // how often they call the prefetcher
   int64_t reading_steps;  // the same until the last source is read
-  Caching caching =
-      Caching::kKeep;  // of the result, which is not fetched if it bypasses the caches
+  Caching caching = Caching::kKeep;  // a result is fetched only if it is kept
 };
 
 class TilePrefetch {
@@ -114,6 +113,7 @@ class TilePrefetch {
     }
   }
 
+  // Cuts what is wanted into turns, and deals out those of each block from several streams.
   void interleave() {
     turns_.clear();
     for (const auto [first, end] : wanted_) {

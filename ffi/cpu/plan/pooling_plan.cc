@@ -334,8 +334,7 @@ class Planner {
   bool needs_prefetching(const Schedule& schedule, const Tile& tile) const {
     const bool has_channels = schedule.vectorization == Vectorization::kChannels;
     if (!outgrows_caches(problem_)) return false;
-    // All loads but a prologue fetch for themselves, which is enough where they take most of the
-    // time.
+    // Other loads fetch for themselves, which is enough where they take most of a tile's time.
     if (const auto& load = problem_.load) {
       return has_prologue(problem_) ||
              (load->map == Map::kNone && !(has_channels && size_of(load->dtype) >= 4));
