@@ -56,7 +56,7 @@ Transformer::Transformer(const Problem& call, const Problem& planned, const Inst
   };
   if (call.load) source_ = end_of(*call.load, source_shape(planned), false);
   if (call.store) result_ = end_of(*call.store, result_shape(planned), true);
-  if (call.load && call.load->prologue.step_count > 0) {
+  if (has_prologue(call)) {
     const Prologue& prologue = call.load->prologue;
     const bool pixel = prologue.varies_by_pixel;
     const bool varies[] = {prologue.term_images > 1, pixel, pixel, pixel,
@@ -77,7 +77,7 @@ void Transformer::load(const Section& section, View to, Prefetcher& prefetcher) 
   const Transform& load = *call_.load;
   const auto [buffer, offsets] = to;
   const Dims pitches = pitches_of(section.shape);
-  if (load.prologue.step_count > 0) {
+  if (has_prologue(call_)) {
     prologue_.run(source_.mapper,
                   {.from = call_.source,
                    .to = buffer,

@@ -148,9 +148,20 @@ std::string text(const MaskedSumPlan& plan, const Problem&) {
 }
 
 std::string text(const GatherScatterPlan& plan, const Problem&) {
-  constexpr const char* kNames[] = {"gather", "locate", "scatter add", "scatter add in float64",
-                                    "scatter store"};
-  return kNames[plan.kernel] + tasks_text(plan.tiling.count());
+  const std::string tasks = tasks_text(plan.tiling.count());
+  switch (plan.kernel) {
+    case GatherScatterPlan::kGather:
+      return "gather" + tasks;
+    case GatherScatterPlan::kLocate:
+      return "locate" + tasks;
+    case GatherScatterPlan::kScatterAdd:
+      return "scatter add" + tasks;
+    case GatherScatterPlan::kScatterAddWide:
+      return "scatter add in float64" + tasks;
+    case GatherScatterPlan::kScatterStore:
+      return "scatter store" + tasks;
+  }
+  __builtin_unreachable();
 }
 
 std::string text(const UnpoolingPlan& plan, const Problem& problem) {

@@ -8,7 +8,7 @@
 namespace jaxpool::cpu::JAXPOOL_ISA {
 
 // Where the vectors of a batch lie.
-enum class Spread {
+enum class Batching {
   kAlong,   // one after another in a run
   kAcross,  // at the same place in runs that follow each other
 };
@@ -16,12 +16,13 @@ enum class Spread {
 // `kVectors` that stay in registers from their load to their store. So one kernel interprets every
 // prologue and every dtype, and its branches cost little for each vector. `kSharesTerm` says that
 // the elements of a run have one term, and otherwise all runs have the same terms.
-template <int kVectors, Spread kSpread, bool kSharesTerm>
+template <int kVectors, Batching kBatching, bool kSharesTerm>
 class Batch {
  public:
   // `count` may be less than a vector only if there is one.
   static JAXPOOL_INLINE void run(const Transfer& transfer, Places at, int64_t count = kLanes) {
-    Batch batch{at, kSpread == Spread::kAlong ? Places{kLanes, kLanes} : transfer.runs.step, count};
+    Batch batch{at, kBatching == Batching::kAlong ? Places{kLanes, kLanes} : transfer.runs.step,
+                count};
     batch.read(transfer);
     batch.compute(*transfer.prologue, static_cast<const float*>(transfer.entry_data));
     batch.write(transfer);
@@ -35,7 +36,7 @@ class Batch {
   // GCC would compute the addresses of all vectors ahead, and run out of registers for them.
   template <class T>
   static JAXPOOL_INLINE T* next(T*& pointer, int64_t step) {
-    if (kSpread == Spread::kAcross) asm("" : "+r"(pointer));
+    if (kBatching == Batching::kAcross) asm("" : "+r"(pointer));
     return std::exchange(pointer, pointer + step);
   }
 
@@ -45,7 +46,7 @@ class Batch {
     JAXPOOL_FOR(i, kVectors) {
       const auto* own = next(from, apart_.from);
       const bool starts_line =
-          kSpread == Spread::kAcross || i * kLanes * sizeof *own % kCacheLine == 0;
+          kBatching == Batching::kAcross || i * kLanes * sizeof *own % kCacheLine == 0;
       if (starts_line) fetch_ahead(own + kVectors * apart_.from);
       values_[i] = __builtin_convertvector(Format::widen(load_some<Words>(own, count_)), Floats);
     }
@@ -62,7 +63,7 @@ class Batch {
 
   // Those of one vector. It moves `terms` on to those of the next.
   JAXPOOL_INLINE Floats take(const float*& terms) const {
-    constexpr bool kIsAlong = kSpread == Spread::kAlong;
+    constexpr bool kIsAlong = kBatching == Batching::kAlong;
     if (kSharesTerm) return splat<Floats>(kIsAlong ? *terms : *next(terms, apart_.entry));
     const float* own = kIsAlong ? next(terms, kLanes) : terms;
     return Floats(load_some<Words>(reinterpret_cast<const uint32_t*>(own), count_));
@@ -127,9 +128,9 @@ class Batch {
 };
 
 // The last batch of a run, or of all runs, overlaps the one before it.
-template <int kVectors, Spread kSpread, bool kSharesTerm>
+template <int kVectors, Batching kBatching, bool kSharesTerm>
 void run_batches(const Transfer& shared) {
-  constexpr int kHeight = kSpread == Spread::kAcross ? kVectors : 1;
+  constexpr int kHeight = kBatching == Batching::kAcross ? kVectors : 1;
   constexpr int kWidth = kVectors / kHeight * kLanesOf<Floats>;
   const Transfer transfer = shared;
   Prefetcher prefetcher = *transfer.prefetcher;
@@ -140,7 +141,7 @@ void run_batches(const Transfer& shared) {
     for (int64_t run = 0; run < runs; run += kHeight) {
       const Places first = row + step * lesser(run, runs - kHeight);
       for (int64_t i = 0; i < transfer.length; i += kWidth) {
-        using Vectors = Batch<kVectors, kSpread, kSharesTerm>;
+        using Vectors = Batch<kVectors, kBatching, kSharesTerm>;
         if constexpr (kVectors == 1) {
           Vectors::run(transfer, first + element * i, transfer.length - i);
         } else {
@@ -161,9 +162,10 @@ void run_prologue(const Transfer& transfer) {
   const bool fits_across =
       runs.count >= kBatchVectors && length >= kLanes && (kSharesTerm || runs.step.entry == 0);
   if (fits_across && length < 4 * kStretch && length % kStretch != 0)
-    return run_batches<kBatchVectors, Spread::kAcross, kSharesTerm>(transfer);
-  if (length >= kStretch) return run_batches<kBatchVectors, Spread::kAlong, kSharesTerm>(transfer);
-  run_batches<1, Spread::kAlong, kSharesTerm>(transfer);
+    return run_batches<kBatchVectors, Batching::kAcross, kSharesTerm>(transfer);
+  if (length >= kStretch)
+    return run_batches<kBatchVectors, Batching::kAlong, kSharesTerm>(transfer);
+  run_batches<1, Batching::kAlong, kSharesTerm>(transfer);
 }
 
 inline void run_prologue(const Transfer& transfer) {

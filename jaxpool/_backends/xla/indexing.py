@@ -73,22 +73,23 @@ def scatter(dy: jax.Array, offsets: jax.Array, *, geometry: Geometry, style: Sty
         positions = reductions.row_major_positions(dx, geometry, np.uint32)
         return jnp.where(positions == offsets.astype(np.uint32), dy, dx)
     if all(map(reductions.has_phases, geometry.axes)) and geometry.offsets_count_taps:
-        holders = math.prod(ceil_div(axis.window, axis.stride) for axis in geometry.axes)
-        if holders <= reductions.most_slices(style) and geometry.taps < 2**31:
-            return _scatter_by_phase(dy, offsets, geometry)
+        holders = [ceil_div(axis.window, axis.stride) for axis in geometry.axes]
+        if math.prod(holders) <= reductions.most_slices(style) and geometry.taps < 2**31:
+            return _scatter_by_phase(dy, offsets, geometry, holders)
     # Elsewhere than on a CPU, XLA's scatter adds in whatever order its atomics land.
     return (_scatter_by_xla if style.on_cpu else _scatter_axis_by_axis)(dy, offsets, geometry)
 
 
-def _scatter_by_phase(dy: jax.Array, offsets: jax.Array, geometry: Geometry) -> jax.Array:
-    """Cuts each axis into blocks of one stride, which collect from the few windows over them."""
+def _scatter_by_phase(
+    dy: jax.Array, offsets: jax.Array, geometry: Geometry, holders: Sequence[int]
+) -> jax.Array:
+    """Cuts each axis into blocks of one stride, which collect from the `holders` over them."""
     first, stop = geometry.dims[0], geometry.dims[-1] + 1
     blocks = [ceil_div(axis.size + axis.pad_low, axis.stride) for axis in geometry.axes]
     strides = [axis.stride for axis in geometry.axes]
     blocked = tuple(itertools.chain(*zip(blocks, strides, strict=True)))
     shape = (*dy.shape[:first], *blocked, *dy.shape[stop:])
     phase_dims = range(first + 1, first + len(blocked), 2)
-    holders = [ceil_div(axis.window, axis.stride) for axis in geometry.axes]
 
     def padded(y: jax.Array) -> jax.Array:
         """Once for all lags. XLA would write a pad for each of them to memory."""
